@@ -94,5 +94,4 @@ def _deal_and_spill(dealer: Dealer, batches: int, seed: int, effort: float) -> P
     if deal.fits:
         return deal.plan
     kept, left = shed(dealer.sizes, deal.plan, dealer.capacity)
-    spilt = next_fit(dealer.sizes, left, dealer.capacity, dealer.slots)
-    return Plan.of_counts(np.concatenate([kept.ids, spilt.ids]), np.concatenate([kept.counts, spilt.counts]))
+    return kept.then(next_fit(dealer.sizes, left, dealer.capacity, dealer.slots))

@@ -27,9 +27,7 @@ class Budget:
         self.slots = num_graphs - 1
         for axis, count in zip(axes, self.rows):
             if count < axis.spare:
-                raise ValueError(
-                    f"{axis.setting}={count} is too small: padding alone needs {axis.spare} {axis.label}."
-                )
+                raise ValueError(f"{axis.setting}={count} is too small: padding alone needs {axis.spare} {axis.label}.")
 
     def rigid(self, over_size: OverSizeStrategy) -> np.ndarray:
         """Which axes the over-size strategy cannot trim."""

@@ -41,9 +41,7 @@ def fit_budget(
 
 
 class _Fitter:
-    def __init__(
-        self, axes: Sequence[Axis], demands: Sequence[Demand], given: dict[int, int], multiple: int
-    ) -> None:
+    def __init__(self, axes: Sequence[Axis], demands: Sequence[Demand], given: dict[int, int], multiple: int) -> None:
         self.axes, self.multiple = axes, multiple
         self.demands = [demand for demand in demands if len(demand.sizes)]
         self.spare = spare_rows(axes)

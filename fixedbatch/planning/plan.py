@@ -39,6 +39,9 @@ class Plan(NamedTuple):
     def head(self, num_batches: int) -> Plan:
         return Plan(self.ids[: self.bounds[num_batches]], self.bounds[: num_batches + 1], self.skipped)
 
+    def then(self, other: Plan) -> Plan:
+        return Plan.of_counts(np.append(self.ids, other.ids), np.append(self.counts, other.counts))
+
     def loads(self, sizes: np.ndarray) -> np.ndarray:
         """The real rows of each batch on each axis."""
         loads = np.zeros((self.num_batches, sizes.shape[1]), dtype=np.int64)

@@ -37,7 +37,9 @@ class Planner:
         over_size: OverSizeStrategy = OverSizeStrategy.Error,
         drop_last: bool = False,
         exact: bool = True,
+        advice: str = SKIP_ADVICE,
     ) -> None:
+        self._advice = advice
         self.sizes, self.budget, self.strategy = sizes, budget, strategy
         self.over_size, self.drop_last, self.exact = over_size, drop_last, exact
         self._rigid = budget.rigid(over_size) & exact
@@ -101,7 +103,7 @@ class Planner:
         too_large = over.any(axis=1)
         if too_large.any() and self.over_size is not OverSizeStrategy.Skip:
             worst = order[over[:, over.any(axis=0).argmax()].argmax()]
-            raise self.budget.error(f"graph {worst}", self.sizes[worst], SKIP_ADVICE, self._rigid)
+            raise self.budget.error(f"graph {worst}", self.sizes[worst], self._advice, self._rigid)
         return order[~too_large], order[too_large]
 
     @cached_property

@@ -1,0 +1,33 @@
+"""Graphs for the benchmarks: RDKit's NCI molecules, or a collection in an `.npz` file."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch_geometric.data import Data, InMemoryDataset
+
+
+def read_npz(path: str | Path) -> list[Data]:
+    """Read `node_ptr`, `edge_ptr`, `edge_index` (local ids), `x`, `y`, and any `edge_attr` and `pos`.
+
+    Dtypes are widened to those that PyG would hold.
+    """
+    with np.load(path) as file:
+        arrays = {key: file[key] for key in file.files if key != "smiles"}
+        molecules = "smiles" in file.files
+    nodes, edges = np.diff(arrays["node_ptr"]).tolist(), np.diff(arrays["edge_ptr"]).tolist()
+    cuts = {"x": nodes, "edge_index": edges, "edge_attr": edges, "y": [1] * len(nodes), "pos": nodes}
+    columns = {}
+    for key in cuts.keys() & arrays.keys():
+        whole = key == "edge_index" or (molecules and key in ("x", "edge_attr"))
+        tensor = torch.from_numpy(arrays[key].astype(np.int64 if whole else np.float32))
+        columns[key] = [piece.clone() for piece in tensor.split(cuts[key], dim=int(key == "edge_index"))]
+    return [Data(**dict(zip(columns, values))) for values in zip(*columns.values())]
+
+
+def in_memory(graphs: list[Data]) -> InMemoryDataset:
+    dataset = InMemoryDataset()
+    dataset.data, dataset.slices = dataset.collate(graphs)
+    return dataset

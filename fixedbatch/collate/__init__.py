@@ -1,0 +1,1 @@
+"""Writing planned graphs into arrays of the budget's size."""

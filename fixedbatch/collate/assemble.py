@@ -1,0 +1,203 @@
+"""Assembly: columns and a list of graphs in, a padded batch out."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import pyg
+from ..data import paths
+from ..data.columns import Columns, Deferred
+from ..data.schema import OBJECT, Field, Schema
+from ..errors import SchemaError
+from ..options import FixedSizeOptions
+from . import kernels, padding
+from .batch import EXTENTS, Extents, Losses, batch_class
+from .buffers import Buffers
+from .layout import VALUE, Layout
+from .program import write_program
+
+
+class _Binding(NamedTuple):
+    """Where the kernel finds some columns."""
+
+    columns: Columns
+    tensors: list[Tensor]
+    pointers: list[int]
+    table: np.ndarray
+    totals: np.ndarray
+    #: The fields that torch must copy: those with a gradient, on a device, or deferred.
+    foreign: set[int]
+
+
+class Assembler:
+    """Makes batches of one layout. With `repeats`, each holds that many, concatenated on dimension 0."""
+
+    def __init__(self, layout: Layout, options: FixedSizeOptions, repeats: int = 1) -> None:
+        schema, budget = layout.schema, layout.budget
+        padding.check_keys(schema, options)
+        self.layout, self.repeats = layout, repeats
+        self._tensors = [output for output in layout.outputs if output.field.form != OBJECT]
+        self._objects = [
+            (output.number, padding.object_padding(output.field, options))
+            for output in layout.outputs
+            if output.field.form == OBJECT
+        ]
+        self._pads = {
+            number: padding.pad_rows(field, schema, options, layout.rows[field.axis])
+            for role, field, _, number in self._tensors
+            if role == VALUE
+        }
+        self._program, self._patterns = write_program(layout, self._tensors, self._pads)
+        self._limits = np.array([layout.rows, [*budget.capacity, budget.slots]], dtype=np.int64)
+        self._table_shape = (repeats, 2 * len(layout.rows) + 1, budget.num_graphs)
+        shapes, dtypes = [out.shape for out in self._tensors], [out.field.dtype for out in self._tensors]
+        self._buffers = Buffers(shapes, dtypes, repeats)
+        self._moved = [at for at, out in enumerate(self._tensors) if out.field.device.type != "cpu"]
+        self._place = {output.number: at for at, output in enumerate(self._tensors)}
+        fields = [output.field for output in self._tensors] + [schema.fields[number] for number, _ in self._objects]
+        self.builder = BatchBuilder(layout, fields)
+        self._binding: _Binding | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_binding": None}
+
+    def assemble(
+        self, columns: Columns, ids: np.ndarray, bounds: np.ndarray, names: np.ndarray, losses: Losses | None = None
+    ) -> Any:
+        """The batch of the graphs `ids[bounds[0]:bounds[-1]]`, known to users as `names`; `None` if over size."""
+        binding = self._binding
+        # Sharing a tensor with a worker moves its memory, so addresses are looked at every time.
+        if binding is None or binding.columns is not columns or binding.pointers != _pointers(binding.tensors):
+            binding = self._binding = _bind(columns)
+        values: list[Any]
+        values, outputs = self._buffers.lend()
+        tables = np.empty(self._table_shape, dtype=np.int64)
+        status = kernels.assemble(
+            self._program,
+            self._patterns,
+            self._limits,
+            ids,
+            names,
+            bounds,
+            columns.index,
+            columns.starts,
+            columns.part_rows,
+            binding.table,
+            binding.totals,
+            outputs,
+            tables,
+        )
+        if status == kernels.OVER_SIZE:
+            return None
+        if status != kernels.DONE:
+            raise self._error(status, columns, ids, names)
+        if binding.foreign or self._moved or self._objects:
+            groups = [ids[bounds[k] : bounds[k + 1]] for k in range(self.repeats)]
+            for number in binding.foreign:
+                at = self._place[number]
+                values[at] = self._copy_by_torch(columns, number, groups, values[at])
+            for at in self._moved:
+                values[at] = values[at].to(self._tensors[at].field.device)
+            slots = self.layout.budget.num_graphs
+            for number, pad in self._objects:
+                padded = [pad(columns.gather(number, group), slots) for group in groups]
+                values.append(padded[0] if self.repeats == 1 else [value for each in padded for value in each])
+        return self.builder.build(values, Extents(self.layout, tables, losses))
+
+    def _copy_by_torch(self, columns: Columns, number: int, groups: list[np.ndarray], padded: Tensor) -> Tensor:
+        """Put the real rows in front of the pad rows that the kernel wrote."""
+        field, column = columns.schema.fields[number], columns.parts[0][number]
+        if isinstance(column, Deferred):
+            if len(groups) == 1 and len(groups[0]) == len(columns) and len(columns.parts) == 1:
+                rows = len(columns) if field.axis < 0 else int(columns.starts[-1, field.axis])
+                column.write(out=padded[: rows * field.unit])
+                return padded
+            columns.parts[0][number] = column.write()
+        pieces = []
+        for group, micro in zip(groups, padded.tensor_split(len(groups))):
+            real = columns.gather(number, group)
+            rows = real.size(field.dim)
+            tail = micro.narrow(field.dim, rows, micro.size(field.dim) - rows)
+            pieces.append(torch.cat([real, tail.to(real.device)], field.dim))
+        return pieces[0] if len(pieces) == 1 else torch.cat(pieces)
+
+    def _error(self, status: int, columns: Columns, ids: np.ndarray, names: np.ndarray) -> Exception:
+        if status & 7 != kernels.BAD_INDEX:
+            return SchemaError("The dataset's offsets lead outside its arrays.\nBuild the dataset again.")
+        at, number = divmod(status >> 3, len(self._program))
+        op = kernels.Op(*self._program[number].tolist())
+        limits = [*columns.sizes(ids[at : at + 1])[0].tolist(), 1]
+        field = columns.schema.fields[op.field]
+        for target, values in field.components(columns.gather(op.field, ids[at : at + 1])):
+            for value in values[(values < 0) | (values.long() >= limits[target])][:1]:
+                return index_error(columns.schema, field, int(names[at]), int(value), target, limits[target])
+        raise AssertionError("the kernel reported an index that is in range")
+
+
+class BatchBuilder:
+    """Makes the `Batch` object around values that are in the order of `fields`."""
+
+    def __init__(self, layout: Layout, fields: list[Field]) -> None:
+        self._arguments = layout, fields
+        schema = layout.schema
+        self._class = batch_class(schema.data_class)
+        self._blank = {**pyg.blank_state(schema.data_class), "_slots": layout.budget.num_graphs}
+        self._constants = {
+            store.key: {"num_nodes": layout.rows[store.nodes]} if store.stated and store.nodes is not None else {}
+            for store in schema.stores
+        }
+        self._places = [(field.store, field.path) for field in fields]
+        flat = len(schema.stores) == 1 and all(len(field.path) == 1 for field in fields)
+        self._names = [field.path[0] for field in fields] if flat else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BatchBuilder, self._arguments
+
+    def build(self, values: list[Any], extents: Extents) -> Any:
+        if self._names is not None:
+            attributes = {None: dict(zip(self._names, values), **self._constants[None])}
+        else:
+            attributes = {key: dict(constants) for key, constants in self._constants.items()}
+            for (store, path), value in zip(self._places, values):
+                if len(path) == 1:
+                    attributes[store][path[0]] = value
+                else:
+                    paths.put(attributes[store], path, value)
+        batch = pyg.new_graph(self._class, self._blank, attributes)
+        batch.__dict__[EXTENTS] = extents
+        return batch
+
+
+def index_error(schema: Schema, field: Field, graph: int, value: int, target: int, limit: int) -> SchemaError:
+    rows = "graph" if target < 0 else schema.axes[target].label
+    return SchemaError(
+        f"In graph {graph}, {field.label} holds the index {value}, but the graph has {limit} {rows}.\n"
+        "Mend the graph. If the attribute is no index, rename it or make __inc__ return 0 for it."
+    )
+
+
+def _pointers(tensors: list[Tensor]) -> list[int]:
+    return list(map(Tensor.data_ptr, tensors))
+
+
+def _bind(columns: Columns) -> _Binding:
+    tensors, foreign = [], set()
+    rows = []
+    for part in columns.parts:
+        for number, column in enumerate(part):
+            if isinstance(column, Tensor) and column.is_cpu and not column.requires_grad:
+                tensors.append(column)
+                rows += column.data_ptr(), column.numel() * column.element_size()
+            else:
+                rows += 0, 0
+                if isinstance(column, (Tensor, Deferred)):
+                    foreign.add(number)
+    ends = columns.part_rows[1:] - 1
+    totals = np.empty((len(ends), columns.starts.shape[1] + 1), dtype=np.int64)
+    totals[:, :-1], totals[:, -1] = columns.starts[ends], ends - columns.part_rows[:-1]
+    table = np.array(rows, dtype=np.int64).reshape(len(columns.parts), len(columns.schema.fields), 2)
+    return _Binding(columns, tensors, _pointers(tensors), table, totals, foreign)

@@ -1,0 +1,79 @@
+"""The class of a padded batch."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch_geometric.data import Batch
+
+from .layout import Layout
+
+#: The entry of a batch's instance dict that holds its `Extents`. No tensor operation or model reads it.
+EXTENTS = "_extents"
+
+
+class Losses(NamedTuple):
+    """What the over-size strategy took from a batch."""
+
+    skipped: list[int]
+    trimmed: list[int]
+    #: Rows trimmed, by axis.
+    rows: np.ndarray
+
+
+class Extents(NamedTuple):
+    """Where a batch's real graphs lie."""
+
+    layout: Layout
+    #: Micro-batches by axes by slots: each slot's first row. Row `len(axes)` counts graphs.
+    tables: np.ndarray
+    losses: Losses | None = None
+
+    def offsets(self, micro: int) -> np.ndarray:
+        """Axes, with the graphs last, by slots. The last column holds the real rows."""
+        return self.tables[micro, : len(self.layout.rows)]
+
+
+class FixedSizeBatch(Batch):
+    """A PyG `Batch` whose tensors have one fixed shape. Real rows come first; `unpad` cuts off the rest."""
+
+    @property
+    def num_graphs(self) -> int:
+        """The graph slots, real or not."""
+        return self.__dict__["_slots"]
+
+    @property
+    def batch_size(self) -> int:
+        """`num_graphs`, as in PyG; but for a sampled subgraph, the number of its seeds."""
+        return self.__getattr__("batch_size") if "_sampled" in self.__dict__ else self.num_graphs
+
+    def get_example(self, idx: int) -> Any:
+        return self._separable().get_example(idx)
+
+    def index_select(self, idx: Any) -> list[Any]:
+        return self._separable().index_select(idx)
+
+    def to_data_list(self) -> list[Any]:
+        """One graph for each slot. The last holds the padding."""
+        return self._separable().to_data_list()
+
+    def _separable(self) -> Any:
+        from .unpad import as_pyg  # It takes this class apart, so it imports this module.
+
+        return as_pyg(self, padded=True)
+
+    def __reduce__(self) -> Any:
+        return _new_batch, (type(self).__bases__[-1],), self.__dict__.copy()
+
+
+@lru_cache(maxsize=None)
+def batch_class(data_class: type) -> type:
+    """The subclass of both `FixedSizeBatch` and a dataset's own graph class."""
+    metaclass = type("Metaclass", (type(FixedSizeBatch), type(data_class)), {"__call__": type.__call__})
+    return metaclass(f"{data_class.__name__}Batch", (FixedSizeBatch, data_class), {"__module__": __name__})
+
+
+def _new_batch(data_class: type) -> Any:
+    return object.__new__(batch_class(data_class))

@@ -1,0 +1,84 @@
+"""Memory for batches.
+
+Fresh memory costs a page fault every 4 KB, which is more than the copy. So each array is used again, but only
+once no tensor refers to it. Each tensor has an array of its own, so keeping `batch.y` does not keep `batch.x`.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+import weakref
+from typing import Any, Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+#: The batch in use, the one being made, and two that a prefetcher may hold.
+_MOST_FRAMES = 4
+_ALIGNMENT = 64
+_NUMPY_DTYPES = {
+    torch.from_numpy(np.zeros(0, dtype=code)).dtype: np.dtype(code)
+    for code in ["?", "u1", "i1", "i2", "i4", "i8", "f2", "f4", "f8", "c8", "c16"]
+}
+
+
+def _unwatched() -> None:
+    return None
+
+
+class _Frame:
+    def __init__(self, count: int) -> None:
+        self.arrays: list[Any] = [None] * count
+        #: Each returns the view of an array that torch holds, and `None` once torch has let go.
+        self.watchers: list[Callable[[], Any]] = [_unwatched] * count
+        self.table = np.zeros((count, 2), dtype=np.int64)
+
+
+class Buffers:
+    """Lends tensors of fixed shapes, with room for `repeats` of each along the first dimension."""
+
+    def __init__(self, shapes: Sequence[tuple[int, ...]], dtypes: Sequence[torch.dtype], repeats: int) -> None:
+        self._arguments = (shapes, dtypes, repeats)
+        self._shapes = [(shape[0] * repeats, *shape[1:]) for shape in shapes]
+        sizes = [torch.empty(0, dtype=dtype).element_size() for dtype in dtypes]
+        self._dtypes = [_NUMPY_DTYPES.get(dtype, np.dtype(f"i{min(size, 8)}")) for dtype, size in zip(dtypes, sizes)]
+        self._recast = [(at, dtype) for at, dtype in enumerate(dtypes) if dtype not in _NUMPY_DTYPES]
+        self._bytes = [math.prod(shape) * size for shape, size in zip(shapes, sizes)]
+        self._largest = int(np.argmax(self._bytes)) if shapes else 0
+        self._frames: list[_Frame] = []
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Buffers, self._arguments
+
+    def lend(self) -> tuple[list[Tensor], np.ndarray]:
+        """Uninitialized tensors, and for each its address and its bytes for one repeat."""
+        if not self._shapes:
+            return [], np.zeros((0, 2), dtype=np.int64)
+        with self._lock:
+            for frame in self._frames:
+                if frame.watchers[self._largest]() is None:
+                    for at, watcher in enumerate(frame.watchers):
+                        if watcher() is not None:
+                            self._allocate(frame, at)
+                    break
+            else:
+                frame = _Frame(len(self._shapes))
+                for at in range(len(self._shapes)):
+                    self._allocate(frame, at)
+                self._frames = [*self._frames[1 - _MOST_FRAMES :], frame]
+            views = [array.view() for array in frame.arrays]
+            frame.watchers = list(map(weakref.ref, views))
+        tensors = list(map(torch.from_numpy, views))
+        for at, dtype in self._recast:
+            tensors[at] = tensors[at].view(dtype)
+        return tensors, frame.table
+
+    def _allocate(self, frame: _Frame, at: int) -> None:
+        raw = np.empty(self._bytes[at] * self._arguments[2] + _ALIGNMENT, dtype=np.uint8)
+        address = raw.ctypes.data
+        skip = -address % _ALIGNMENT
+        frame.arrays[at] = np.ndarray(self._shapes[at], self._dtypes[at], raw, skip)
+        frame.table[at] = address + skip, self._bytes[at]

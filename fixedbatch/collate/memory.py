@@ -1,0 +1,91 @@
+"""Access to memory by address from inside a kernel, so that one call can serve columns of every dtype."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_BYTE, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+
+def _pointer(builder: Any, address: Any, element: Any = _BYTE) -> Any:
+    return builder.inttoptr(address, element.as_pointer())
+
+
+def _by_width(builder: Any, base: Any, index: Any, width: Any, emit: Any) -> None:
+    """Call `emit(pointer, element)` in a branch for each integer width. A constant width leaves one branch."""
+    done = builder.append_basic_block()
+    switch = builder.switch(width, done)
+    for size in (1, 2, 4, 8):
+        block = builder.append_basic_block()
+        switch.add_case(_INT64(size), block)
+        builder.position_at_end(block)
+        element = ir.IntType(8 * size)
+        emit(builder.gep(_pointer(builder, base, element), [index]), element)
+        builder.branch(done)
+    builder.position_at_end(done)
+
+
+@intrinsic
+def load(typing: Any, base: Any, index: Any, width: Any) -> Any:
+    """Element `index` of the integers of `width` bytes at `base`, read as unsigned."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        result = cgutils.alloca_once_value(builder, _INT64(0))
+
+        def emit(pointer: Any, element: Any) -> None:
+            builder.store(builder.zext(builder.load(pointer, align=1), _INT64), result)
+
+        _by_width(builder, arguments[0], arguments[1], arguments[2], emit)
+        return builder.load(result)
+
+    return types.int64(types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def store(typing: Any, base: Any, index: Any, width: Any, value: Any) -> Any:
+    """Write element `index` of the integers of `width` bytes at `base`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def emit(pointer: Any, element: Any) -> None:
+            builder.store(builder.trunc(arguments[3], element), pointer, align=1)
+
+        _by_width(builder, arguments[0], arguments[1], arguments[2], emit)
+
+    return types.void(types.int64, types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def copy(typing: Any, to: Any, source: Any, count: Any) -> Any:
+    """`memcpy`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        cgutils.raw_memcpy(builder, _pointer(builder, arguments[0]), _pointer(builder, arguments[1]), arguments[2], 1)
+
+    return types.void(types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def fill(typing: Any, to: Any, byte: Any, count: Any) -> Any:
+    """`memset`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        cgutils.memset(builder, _pointer(builder, arguments[0]), arguments[2], builder.trunc(arguments[1], _BYTE))
+
+    return types.void(types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def prefetch(typing: Any, address: Any) -> Any:
+    """Start loading a cache line. Any address is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [_BYTE.as_pointer(), _INT32, _INT32, _INT32])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [_BYTE.as_pointer()], kind)
+        builder.call(function, [_pointer(builder, arguments[0]), _INT32(0), _INT32(3), _INT32(1)])
+
+    return types.void(types.int64), generate

@@ -1,0 +1,73 @@
+"""Turning a layout into a program for the copy kernel, once, so that the hot loop decides nothing."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.schema import GRAPHS, NOWHERE, Field
+from ..errors import SchemaError
+from . import kernels
+from .kernels import Op
+from .layout import ASSIGNMENT, GRAPH_IDS, MASK, POINTER, VALUE, Layout, Output
+
+_KINDS = {MASK: kernels.MASK, ASSIGNMENT: kernels.ASSIGN, POINTER: kernels.OFFSETS, GRAPH_IDS: kernels.IDS}
+
+
+def write_program(layout: Layout, outputs: list[Output], pads: dict[int, Tensor]) -> tuple[np.ndarray, np.ndarray]:
+    """The operations that write `outputs`, and the bytes that they pad with. `pads` is by field number."""
+    ops: list[Op] = []
+    patterns = bytearray()
+    for place, output in enumerate(outputs):
+        field = output.field
+        size = torch.empty(0, dtype=field.dtype).element_size()
+        op = Op(0, place, field.axis % len(layout.rows), field.unit * math.prod(field.inner), size)
+        if output.role == VALUE:
+            _check_dtype(field, layout)
+            ops += _value_ops(op._replace(field=output.number), field, layout, pads[output.number], patterns)
+        else:
+            ops.append(op._replace(kind=_KINDS[output.role]))
+    program = np.array(ops, dtype=np.int64).reshape(-1, len(Op._fields))
+    return program, np.frombuffer(patterns + b"\0", dtype=np.uint8)
+
+
+def _value_ops(op: Op, field: Field, layout: Layout, pad: Tensor, patterns: bytearray) -> Iterator[Op]:
+    if op.span == 0 or field.width == 0:
+        return
+    across = math.prod(field.inner)
+    turns: Counter[int] = Counter()
+    for lane, rows in enumerate(pad.reshape(math.prod(field.outer), -1)):
+        op = op._replace(lane=lane)
+        targets = field.targets[lane * across : (lane + 1) * across] or (NOWHERE,)
+        if NOWHERE in targets:
+            pattern = rows.contiguous().view(torch.uint8).numpy().tobytes()
+            yield op._replace(kind=kernels.COPY)
+            yield op._replace(kind=kernels.PAD, start=len(patterns), length=len(pattern) * any(pattern))
+            patterns += pattern * any(pattern)
+        uniform = len(set(targets)) == 1
+        for first, target in enumerate(targets):
+            if target == NOWHERE:
+                continue
+            index = op._replace(target=target % len(layout.rows), first=first, stride=across)
+            if not uniform or first == 0:
+                yield index._replace(kind=kernels.SHIFT, stride=1 if uniform else across)
+            # An assignment must stay sorted. The two ends of an edge are turned apart, to differ.
+            spread = target != GRAPHS and "batch" not in field.name
+            yield index._replace(kind=kernels.PAD_INDEX, start=turns[target], length=spread)
+            turns[target] += 1
+
+
+def _check_dtype(field: Field, layout: Layout) -> None:
+    for target in set(field.targets) - {NOWHERE}:
+        rows, most = layout.rows[target], torch.iinfo(field.dtype).max
+        if rows - 1 > most:
+            setting = "num_graphs" if target == GRAPHS else layout.schema.axes[target].setting
+            raise SchemaError(
+                f"{field.label} has dtype {field.dtype}, which holds at most {most}, but {setting}={rows} needs "
+                f"indices up to {rows - 1}.\nGive it a wider dtype, or lower {setting}."
+            )

@@ -1,0 +1,154 @@
+"""Reading graph objects into columns."""
+
+from __future__ import annotations
+
+from functools import partial
+from operator import attrgetter, itemgetter
+from typing import Any, Collection, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import pyg
+from ..errors import SchemaError
+from . import paths
+from .columns import Columns, Deferred, as_column
+from .measure import measure
+from .schema import CAT, GRAPHS, NOWHERE, NUMBER, OBJECT, Field, Schema, Store
+from .survey import ignored_keys, increments, node_counts, survey
+
+#: From this size on, a second copy of a column costs more than a second look at its pieces.
+_LARGE_BYTES = 1 << 18
+_dtype, _numel = attrgetter("dtype"), Tensor.numel
+
+
+class Reader:
+    """Concatenates graphs field by field, checking them against a schema as cheaply as it can."""
+
+    def __init__(self, schema: Schema, exclude: Collection[str]) -> None:
+        self.schema, self.exclude = schema, exclude
+        self._stores = [_StoreReader(schema, store, exclude) for store in schema.stores]
+        self._asks = [
+            (number, field)
+            for number, field in enumerate(schema.fields)
+            if field.targets and pyg.stock_targets(schema.data_class, field.store, paths.rule_key(field.path)) is None
+        ]
+
+    def read(self, graphs: Sequence[Any], ids: Any, defer: bool = False) -> Columns:
+        """The graphs as columns. `ids` names them in errors; `defer` allows `Deferred` columns."""
+        try:
+            return self._read(graphs, defer) if graphs else Columns.empty(self.schema)
+        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            cause = error
+        # The quick checks only notice that something is wrong. The survey finds out what, and where.
+        for graph, index in zip(graphs, ids):
+            measure(survey([graph], [index], self.exclude), self.schema)
+        raise SchemaError(f"graphs {list(map(int, ids))} cannot share a batch: {cause}") from cause
+
+    def _read(self, graphs: Sequence[Any], defer: bool) -> Columns:
+        schema = self.schema
+        _require(set(map(type, graphs)) == {schema.data_class})
+        values: list[Any] = [None] * len(schema.fields)
+        sizes: dict[int, list[int]] = {GRAPHS: [1] * len(graphs)}
+        types = 0
+        for reader in self._stores:
+            stores = pyg.stores_of_type(graphs, reader.store.key)
+            reader.read(stores, values, sizes, defer)
+            if reader.store.key is not None:
+                types += len([None for store in stores if store is not None])
+        if len(self._stores) > 1 and types != pyg.count_types(graphs):
+            known = {store.key for store in schema.stores}
+            _require(not any(len(s) for g in graphs for key, s in pyg.stores(g).items() if key not in known))
+        for _, field in self._asks:
+            self._ask_increments(field, graphs, sizes)
+        starts = np.zeros((len(graphs) + 1, len(schema.axes)), dtype=np.int64)
+        for axis in range(len(schema.axes)):
+            starts[1:, axis] = sizes[axis]
+        return Columns(schema, [values], starts.cumsum(axis=0))
+
+    def _ask_increments(self, field: Field, graphs: Sequence[Any], sizes: dict[int, list[int]]) -> None:
+        stores = pyg.stores_of_type(graphs, field.store)
+        at = [i for i, held in enumerate(pyg.contents(stores)) if held]
+        table = np.zeros((len(graphs), field.width), dtype=np.int64)
+        if at:
+            present = [stores[i] for i in at]
+            values = [paths.get(held, field.path) for held in pyg.contents(present)]
+            table[at] = increments(field, [graphs[i] for i in at], present, values)
+        _require(table.min() >= 0)
+        for target, steps in zip(field.targets, table.T.tolist()):
+            expected = [0] * len(steps) if target == NOWHERE else sizes.setdefault(target, steps)
+            _require(steps == expected or all(steps[i] == expected[i] for i in at))
+
+
+class _StoreReader:
+    def __init__(self, schema: Schema, store: Store, exclude: Collection[str]) -> None:
+        self.store = store
+        self.fields = [(number, field) for number, field in enumerate(schema.fields) if field.store == store.key]
+        self.ignored = ignored_keys(store, exclude)
+        self.keys = {field.path[0] for _, field in self.fields}
+        self.counted = any(f.path == (store.counted_by,) and f.axis == store.nodes for _, f in self.fields)
+        # What stands in for a graph that lacks this type.
+        self.empty: dict[str, Any] = {}
+        for _, field in self.fields:
+            value = torch.empty(field.shape(0), dtype=field.dtype, device=field.device) if field.form == CAT else None
+            paths.put(self.empty, field.path, value)
+
+    def read(self, stores: list[Any], values: list[Any], sizes: dict[int, list[int]], defer: bool) -> None:
+        held = pyg.contents(stores)
+        plain = set(map(len, held)) == {len(self.keys)}
+        if not plain:
+            found = set().union(*held)
+            _require(found - self.ignored <= self.keys)
+            held = [attributes or self.empty for attributes in held]
+        if self.store.nodes is not None and not (plain and self.counted):
+            sizes[self.store.nodes] = list(map(int, node_counts(stores, self.store.counted_by, 0)))
+            _require(min(sizes[self.store.nodes]) >= 0)
+        for number, field in self.fields:
+            pieces: list[Any] = held
+            for step in field.path:
+                pieces = list(map(itemgetter(step), pieces))
+            if field.form == OBJECT:
+                values[number] = pieces
+            elif field.form == NUMBER:
+                _require(torch.can_cast(torch.tensor(pieces).dtype, field.dtype))
+                values[number] = torch.tensor(pieces, dtype=field.dtype)
+            else:
+                values[number] = _join(field, pieces, sizes, defer)
+
+
+def _join(field: Field, pieces: list[Any], sizes: dict[int, list[int]], defer: bool) -> Any:
+    _require(set(map(_dtype, pieces)) == {field.dtype})
+    if field.form == CAT:
+        step = field.width * field.unit
+        if step == 0 or field.axis == GRAPHS:
+            rows = [piece.size(field.dim) for piece in pieces] if step == 0 else list(map(_numel, pieces))
+            lengths = sizes[GRAPHS] if field.axis == GRAPHS else rows
+            _require(field.axis != GRAPHS or set(rows) == {step or field.unit})
+        else:
+            lengths = [count // step for count in map(_numel, pieces)]
+        _require(sizes.setdefault(field.axis, lengths) == lengths)
+        steps = sum(lengths)
+        large = defer and not field.outer and steps * step * pieces[0].element_size() >= _LARGE_BYTES
+        if large and not field.targets and all(_is_simple(piece, field) for piece in pieces):
+            return Deferred(partial(torch.cat, pieces))
+        if type(pieces[0]) is not Tensor:
+            pieces = [as_column(field, piece) for piece in pieces]
+        column = pieces[0] if len(pieces) == 1 and defer else torch.cat(pieces, field.dim)
+        if steps == 0 and column.shape == (0,):
+            column = column.reshape(field.shape(0))
+    else:
+        steps, column = len(pieces), torch.stack(pieces)
+    # The kernel trusts this check: the column is exactly as long as the offsets say.
+    _require(column.shape == field.shape(steps) and column.layout is torch.strided)
+    _require(column.device == field.device or bool(field.targets))
+    return as_column(field, column)
+
+
+def _is_simple(piece: Tensor, field: Field) -> bool:
+    return piece.shape[1:] == field.inner and piece.is_cpu and not (piece.requires_grad or piece.is_sparse)
+
+
+def _require(condition: Any) -> None:
+    if not condition:
+        raise ValueError("the graphs do not match the schema")

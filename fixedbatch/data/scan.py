@@ -1,0 +1,68 @@
+"""One pass over a dataset, in bounded memory."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, Collection, Iterable, Iterator
+
+from torch import Tensor
+from torch.utils.data import IterableDataset
+from torch_geometric.data.data import BaseData
+from tqdm.auto import tqdm
+
+from .. import pyg
+from .merge import merge
+from .survey import Survey, survey
+
+_CHUNK_GRAPHS, _CHUNK_BYTES = 2048, 64 << 20
+
+
+def is_indexed(dataset: Any) -> bool:
+    return not isinstance(dataset, IterableDataset) and hasattr(dataset, "__getitem__")
+
+
+def graphs_of(dataset: Any) -> Iterator[Any]:
+    return map(dataset.__getitem__, range(len(dataset))) if is_indexed(dataset) else iter(dataset)
+
+
+def length_of(dataset: Any) -> int | None:
+    try:
+        return len(dataset)
+    except TypeError:
+        return None
+
+
+def with_progress(graphs: Iterable[Any], total: int | None, what: str, show: bool | None) -> Iterable[Any]:
+    """Show a progress bar: always, never, or with `show=None` once the pass has taken two seconds."""
+    return tqdm(graphs, desc=what, total=total, unit="graphs", disable=show is False, delay=0 if show else 2)
+
+
+def in_chunks(graphs: Iterable[Any]) -> Iterator[tuple[list[Any], range]]:
+    """Lists of graphs with their positions: long ones for speed, but short ones where graphs are large."""
+    stream, done, count = iter(graphs), 0, 4
+    while chunk := list(itertools.islice(stream, count)):
+        yield chunk, range(done, done + len(chunk))
+        done += len(chunk)
+        typical = max(map(_bytes, chunk[:8]))
+        count = max(1, min(_CHUNK_GRAPHS, 4 * count, _CHUNK_BYTES // (typical + 1)))
+
+
+def scan(
+    graphs: Iterable[Any], total: int | None, exclude: Collection[str], progress_bar: bool | None = None
+) -> Survey | None:
+    """Survey every graph, if there is any."""
+    parts: list[Survey] = []
+    types = 0
+    for chunk, ids in in_chunks(with_progress(graphs, total, "Scanning", progress_bar)):
+        parts.append(survey(chunk, ids, exclude))
+        merge([parts[0], parts[-1]])  # Fail at the first graph that differs, not after the whole pass.
+        if len(pyg.stores(parts[-1].example)) <= types:
+            parts[-1].example = None
+        else:
+            types = len(pyg.stores(parts[-1].example))
+    return merge(parts) if parts else None
+
+
+def _bytes(graph: Any) -> int:
+    held = pyg.contents(pyg.stores(graph).values()) if isinstance(graph, BaseData) else []
+    return sum(v.numel() * v.element_size() for each in held for v in each.values() if isinstance(v, Tensor))

@@ -1,0 +1,182 @@
+"""A dataset as the loaders see it: a schema, sizes, and columns for any of its graphs."""
+
+from __future__ import annotations
+
+import itertools
+from contextlib import nullcontext
+from typing import Any, Collection, Mapping, Sequence
+
+import numpy as np
+from torch_geometric.data.data import BaseData
+
+from ..errors import SchemaError
+from ..planning.binpack import as_sizes
+from .columns import Columns
+from .in_memory import Collated
+from .infer import infer
+from .measure import measure
+from .merge import merge
+from .randomness import seeded
+from .reader import Reader
+from .scan import graphs_of, is_indexed, length_of, scan, with_progress
+from .schema import Schema
+from .survey import Survey, survey
+from .views import unwrap, view
+
+#: Graphs read to freeze a schema without a scan, or to see whether sizes are random.
+SAMPLE = 64
+#: Where a transform changes sizes at random, a graph is planned as this many times its scanned size,
+#: plus a few rows, since chance matters more in a small one.
+HEADROOM, HEADROOM_ROWS = 1.5, 8
+
+
+class Source:
+    """Reads a dataset through a view of its columns if it has any, and otherwise graph by graph.
+
+    Attributes:
+        schema: `None` for an empty dataset.
+        sizes: Graphs by axes.
+        exact: Whether the sizes are those of every read, rather than upper bounds.
+        random: Whether a second read gave other sizes, so that `sizes` includes headroom.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        exclude_keys: Collection[str] | None = None,
+        axes: Mapping[Any, str] | None = None,
+        *,
+        ragged: Collection[Any] = (),
+        schema: Schema | None = None,
+        sizes: Any = None,
+        limit: int | None = None,
+        progress_bar: bool | None = None,
+    ) -> None:
+        """`schema` is used if the graphs match it. `sizes` replaces the scan, and `limit` shortens it."""
+        if isinstance(dataset, BaseData):
+            raise TypeError("dataset is a single graph. Pass a dataset or a list of graphs: [data].")
+        self.dataset, self.exclude, self.axes = dataset, key_set("exclude_keys", exclude_keys), dict(axes or {})
+        self._ragged, self._given, self._limit, self._progress_bar = ragged, sizes, limit, progress_bar
+        self._preferred = None if schema is None or axes else schema.without(self.exclude)[0]
+        self._fingerprint: Any = None
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Notice edits to the dataset. `sizes` and `schema` stay the same objects while they hold."""
+        selection = unwrap(self.dataset)
+        leaves = selection.leaves()
+        count = length_of(self.dataset)
+        fingerprint = [count, *selection.fingerprint()]
+        if fingerprint == self._fingerprint:
+            return
+        self._calm = all(type(leaf) in (list, tuple, Columns, Collated) for leaf in leaves)
+        self.columns: Columns | None = None
+        self.survey: Survey | None = None
+        self.exact, self.random = True, False
+        for schema in dict.fromkeys([self._preferred, None]) if count else ():
+            self.columns = view(selection, self.exclude, self.axes, self._ragged, schema, self._progress_bar)
+            if self.columns:
+                break
+        if self.columns:
+            schema, sizes = self.columns.schema, self.columns.sizes()[: self._limit]
+        else:
+            schema, sizes = self._scan(count)
+        if self._fingerprint is None or schema != self.schema or not np.array_equal(sizes, self.sizes):
+            self.schema: Schema | None = schema
+            self.sizes: np.ndarray = sizes
+        self._reader = Reader(schema, self.exclude) if schema else None
+        self._fingerprint, self._held = fingerprint, selection
+
+    def read(self, ids: np.ndarray, seed: int) -> Columns:
+        """Ask the dataset for some graphs. Whatever is random about them follows `seed`."""
+        assert self._reader is not None
+        return self._reader.read(self._fetch(ids.tolist(), seed), ids, defer=True)
+
+    def _fetch(self, ids: list[int], seed: int) -> Sequence[Any]:
+        with nullcontext() if self._calm else seeded(seed):
+            if getattr(type(self.dataset), "__getitems__", None):
+                return list(self.dataset.__getitems__(ids))
+            return list(map(self.dataset.__getitem__, ids))
+
+    def _scan(self, count: int | None) -> tuple[Schema | None, np.ndarray]:
+        limit = SAMPLE if self._given is not None else self._limit
+        total = count if limit is None else min(limit, limit if count is None else count)
+        with seeded(0):
+            found = scan(itertools.islice(graphs_of(self.dataset), limit), total, self.exclude, self._progress_bar)
+        if found is None:
+            return None, np.zeros((0, 0), dtype=np.int64)
+        self.survey = found
+        schema, sizes = self._match(found)
+        if self._given is not None:
+            self.exact = False
+            return schema, _given_sizes(self._given, schema, len(self.dataset))
+        if not self._calm and is_indexed(self.dataset) and self._varies(schema, sizes):
+            self.exact, self.random = False, True
+            sizes = with_headroom(sizes)
+        return schema, sizes
+
+    def _match(self, found: Survey) -> tuple[Schema, np.ndarray]:
+        if self._preferred is not None:
+            try:
+                return self._preferred, measure(found, self._preferred)
+            except SchemaError:
+                pass  # The options were fitted to other graphs. Their budget may serve all the same.
+        schema = infer(found, self.axes, self._ragged)
+        return schema, measure(found, schema)
+
+    def _varies(self, schema: Schema, sizes: np.ndarray) -> bool:
+        sample = np.unique(np.linspace(0, len(sizes) - 1, SAMPLE).astype(int)).tolist()
+        again = (survey(self._fetch([at], 1 + at), [at], self.exclude) for at in sample)
+        return any((measure(found, schema) != sizes[found.ids]).any() for found in again)
+
+
+def sources_with_one_schema(datasets: Sequence[Any], exclude_keys: Any, axes: Any) -> list[Source]:
+    """Sources whose schema is worked out from all the datasets together."""
+    sources = [Source(dataset, exclude_keys, axes) for dataset in datasets]
+    filled = [source for source in sources if source.schema]
+    if any(source.schema != filled[0].schema for source in filled):
+        surveys = [s.survey or scan(graphs_of(s.dataset), len(s.sizes), s.exclude) for s in filled]
+        schema = infer(merge([found for found in surveys if found]), axes or {})
+        for source, found in zip(filled, surveys):
+            assert found is not None
+            source.schema, source.sizes = schema, measure(found, schema)
+            if source.random:
+                source.sizes = with_headroom(source.sizes)
+    return sources
+
+
+def with_headroom(sizes: np.ndarray) -> np.ndarray:
+    return np.ceil(sizes * HEADROOM).astype(np.int64) + HEADROOM_ROWS
+
+
+def columns_of(dataset: Any, exclude_keys: Any, axes: Any, progress_bar: bool | None) -> Columns:
+    """All of a dataset or an iterable as columns, from one read of each graph."""
+    exclude, count = key_set("exclude_keys", exclude_keys), length_of(dataset)
+    columns = view(unwrap(dataset), exclude, axes or {}, progress_bar=progress_bar) if count else None
+    if columns is not None:
+        return columns
+    graphs = list(with_progress(graphs_of(dataset), count, "Reading", progress_bar))
+    found = scan(graphs, len(graphs), exclude, progress_bar)
+    if found is None:
+        raise ValueError("The dataset is empty, so it has no schema to store. Pass at least one graph.")
+    return Reader(infer(found, axes or {}), exclude).read(graphs, found.ids)
+
+
+def key_set(name: str, keys: Collection[str] | None) -> frozenset[str]:
+    if isinstance(keys, str):
+        raise ValueError(f"{name} must be a list of keys, but is a string. Pass {name}=[{keys!r}].")
+    return frozenset(keys or ())
+
+
+def _given_sizes(given: Any, schema: Schema, count: int) -> np.ndarray:
+    names = [axis.name for axis in schema.axes]
+    if isinstance(given, Mapping):
+        columns = [next((given[name] for name in axis.names if name in given), None) for axis in schema.axes]
+        if all(column is not None and np.shape(column) in ((), (count,)) for column in columns):
+            return as_sizes("sizes", np.stack([np.broadcast_to(np.asarray(c), count) for c in columns], axis=1))
+    elif np.shape(given) == (count, len(names)):
+        return as_sizes("sizes", given)
+    raise ValueError(
+        f"sizes must give each of the {count} graphs a size on each of {names}.\n"
+        f"Pass a dict with those keys, or an array of shape {(count, len(names))}."
+    )

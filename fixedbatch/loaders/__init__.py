@@ -1,0 +1,1 @@
+"""The loaders and samplers, which connect datasets, plans and assembly."""

@@ -1,0 +1,235 @@
+"""`FixedSizeDataLoader`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, Collection, Iterator, Mapping
+
+from torch.utils.data import DataLoader, IterableDataset
+
+from ..collate.batch import Losses
+from ..collate.collater import GraphPadder
+from ..collate.padder import Style
+from ..data.scan import length_of
+from ..data.schema import require_schema
+from ..data.source import Source, key_set
+from ..options import FixedSizeOptions, demand_of, graph_slots
+from ..planning.budget import SKIP_ADVICE, Budget
+from ..planning.fitting import fit_budget
+from ..planning.planner import Planner
+from ..planning.report import Report
+from ..planning.strategies import FixedSizeStrategy, OverSizeStrategy
+from .advice import suggest
+from .ledger import Ledger
+from .order import Order
+from .parts import Feed, LazyDataset, StepSampler
+from .schedule import Schedule
+from .stream import BatchStream, unchanged
+from .team import team_of
+
+_SIZES_ADVICE = "pass true upper bounds on the graphs' sizes as sizes=, or choose another over_size_strategy"
+
+
+class FixedSizeDataLoader(DataLoader):  # type: ignore[type-arg]
+    """Loads graphs as PyG batches that all have one shape.
+
+    Args:
+        dataset: A PyG or torch dataset of `Data` or `HeteroData`, a list of them, or an `IterableDataset`.
+        batch_size: Graph slots, one of which is kept for padding. Defaults to the options' `num_graphs`, or 2.
+        shuffle: Whether each epoch has a new random order.
+        fixed_size_options: The budget. By default, a tight one that this strategy and order always meet.
+        fixed_size_strategy: How graphs are grouped.
+        over_size_strategy: What happens to graphs that do not fit.
+        add_pad_masks: Whether batches get `nodes_mask`, `edges_mask`, `graphs_mask` and other axes' masks.
+        follow_batch: Keys that get `<key>_batch` and `<key>_ptr`, as in PyG.
+        exclude_keys: Keys to leave out.
+        options: PopTorch's or the emulator's `Options`. Each item is then a step of micro-batches.
+        axes: Overrides the axis of a key, as in `{"cell": "graph"}`.
+        sizes: Each graph's sizes, or upper bounds on them, which saves the scan of the dataset: a dict such
+            as `{"num_nodes": nodes, "num_edges": edges}`, or an array of graphs by axes.
+        **kwargs: Arguments of `torch.utils.data.DataLoader`, other than `collate_fn`.
+
+    Example:
+        >>> loader = FixedSizeDataLoader(graphs, batch_size=16, shuffle=True)
+        >>> len({batch.x.shape for batch in loader})
+        1
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = None,
+        shuffle: bool | None = False,
+        fixed_size_options: FixedSizeOptions | None = None,
+        fixed_size_strategy: FixedSizeStrategy = FixedSizeStrategy.PadToMax,
+        over_size_strategy: OverSizeStrategy = OverSizeStrategy.Error,
+        add_pad_masks: bool = True,
+        follow_batch: Collection[str] | None = None,
+        exclude_keys: Collection[str] | None = None,
+        options: Any = None,
+        *,
+        axes: Mapping[Any, str] | None = None,
+        sizes: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        if kwargs.pop("collate_fn", None) is not None:
+            raise ValueError(
+                "FixedSizeDataLoader takes no collate_fn, since it pads as it collates.\n"
+                "Give the dataset a transform, or call a FixedSizeCollater from your own collate_fn."
+            )
+        dataset = dataset.__wrapped__ if isinstance(dataset, (LazyDataset, BatchStream)) else dataset
+        self.fixed_size_strategy = strategy = FixedSizeStrategy(fixed_size_strategy)
+        self.over_size_strategy = OverSizeStrategy(over_size_strategy)
+        self.add_pad_masks, self.follow_batch, self.exclude_keys = add_pad_masks, follow_batch, exclude_keys
+        self.options, self.axes, self.sizes = options, axes, sizes
+        self.padded_batch_size = _num_graphs(batch_size, fixed_size_options)
+        samplers = kwargs.pop("sampler", None), kwargs.pop("batch_sampler", None)
+        order = Order.of(shuffle, *samplers, kwargs.pop("drop_last", False), strategy)
+        team = team_of(options, order.distributed)
+        style = Style(self.over_size_strategy, add_pad_masks, key_set("follow_batch", follow_batch), True, team.repeats)
+        self._ledger = Ledger()
+        self._order, self._team = order, team
+        if isinstance(dataset, IterableDataset):
+            self._steps = None
+            parts = self._stream_parts(dataset, fixed_size_options, style)
+        else:
+            parts = self._indexed_parts(dataset, fixed_size_options, style, batch_size, kwargs.get("generator"))
+            self._steps = parts["batch_sampler"]
+        super().__init__(**parts, **kwargs)
+        vars(self)["drop_last"] = order.drop_last and self._steps is not None
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        return self._stream_batches() if self._steps is None else self._planned_batches(self._steps)
+
+    def __len__(self) -> int:
+        if self._steps is not None:
+            return len(self._steps)
+        steady = self.fixed_size_strategy is FixedSizeStrategy.PadToMax and self.num_workers <= 1
+        if not steady or self.over_size_strategy is OverSizeStrategy.Skip:
+            raise TypeError("The number of batches in this stream is known only once it has been read.")
+        step = (self.padded_batch_size - 1) * self._team.repeats
+        return (len(self.dataset) + (step - 1) * (not self._order.drop_last)) // step  # type: ignore[arg-type]
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next epoch by its number. Without this, epochs count up from 0."""
+        target = self.dataset if self._steps is None else self._steps
+        if hasattr(target, "set_epoch"):
+            target.set_epoch(epoch)
+
+    def report(self) -> Report:
+        """The fill, the losses and their causes, for the latest epoch, or before any for the first."""
+        ledger, strategy = self._ledger, self.fixed_size_strategy
+        if self._steps is None or ledger.seen:
+            return ledger.report_of_batches(strategy)
+        schedule = self._steps.schedule
+        plan = (schedule.current() if schedule.latest is None else schedule.latest).plan
+        if plan is None:
+            return ledger.report_of_batches(strategy)
+        report = ledger.report_of_plan(plan, schedule.source.sizes, schedule.planner.budget, strategy)
+        report.suggestion = suggest(report, schedule.source, schedule.planner, self._order)
+        return report
+
+    def _indexed_parts(
+        self, dataset: Any, given: FixedSizeOptions | None, style: Style, batch_size: int | None, generator: Any
+    ) -> dict[str, Any]:
+        order = self._order
+        hints = {"ragged": given.extra_sizes, "schema": given.schema} if given else {}
+        source = Source(dataset, self.exclude_keys, self.axes, sizes=self.sizes, **hints)
+        if order.distributed is not None and len(order.distributed.dataset) != len(source.sizes):
+            raise ValueError(
+                f"The DistributedSampler is for {len(order.distributed.dataset)} graphs, but the dataset has "
+                f"{len(source.sizes)}.\nMake it from the same dataset."
+            )
+        if given is None:
+            if batch_size is None and isinstance(getattr(order.batch_sampler, "batch_size", None), int):
+                self.padded_batch_size = order.batch_sampler.batch_size + 1
+            schema = require_schema(source.schema)
+            demand = demand_of(source, self.fixed_size_strategy, order.shuffle, order.users is not None)
+            given = FixedSizeOptions.from_budget(
+                schema, fit_budget(schema.axes, [demand], self.padded_batch_size, {}, 1)
+            )
+        self.fixed_size_options = given.copy()
+        feed = Feed(source, given, style._replace(advice=SKIP_ADVICE if source.exact else _SIZES_ADVICE))
+        make_planner = partial(_planner, feed, self.fixed_size_strategy, order.drop_last)
+        steps = StepSampler(Schedule(source, make_planner, order, self._team, generator))
+        return {"dataset": LazyDataset(dataset), "batch_sampler": steps, "collate_fn": feed}
+
+    def _stream_parts(self, dataset: Any, given: FixedSizeOptions | None, style: Style) -> dict[str, Any]:
+        order = self._order
+        if order._replace(drop_last=False) != Order() or self.sizes is not None or self._team.ranks > 1:
+            raise ValueError(
+                "An IterableDataset sets its own order, so shuffle, samplers, sizes and options.Distributed do "
+                "not apply.\nShuffle and shard inside the dataset, or write it to a GraphStore."
+            )
+        self._scanned = given is None
+        if given is None:
+            if length_of(dataset) is None or isinstance(dataset, Iterator):
+                raise ValueError(
+                    "A budget cannot be derived from a stream that may be endless or readable only once.\nPass "
+                    "fixed_size_options, such as FixedSizeOptions.from_dataset(dataset, batch_size, sample_limit=1000)."
+                )
+            given = FixedSizeOptions.fit(
+                dataset,
+                self.padded_batch_size,
+                strategy=self.fixed_size_strategy,
+                exclude_keys=self.exclude_keys,
+                axes=self.axes,
+            )
+        self.fixed_size_options = given.copy()
+        padder = GraphPadder(given, style, self.exclude_keys, None if self._scanned else self.axes)
+        stream = BatchStream(dataset, padder, self.fixed_size_strategy, order.drop_last)
+        return {"dataset": stream, "batch_size": None, "collate_fn": unchanged}
+
+    def _planned_batches(self, steps: StepSampler) -> Iterator[Any]:
+        schedule, ledger = steps.schedule, self._ledger
+        epoch = schedule.start()
+        ledger.open(observe=not schedule.source.exact or epoch.plan is None)
+        if self.num_workers or self.pin_memory:
+            steps.started = epoch
+            batches: Iterator[Any] = super().__iter__()
+        else:  # Torch's iterator would cost as much as the batch itself.
+            make = self.collate_fn.make  # type: ignore[attr-defined]
+            batches = (make(ids, bounds, seed) for ids, bounds, seed in epoch.steps())
+        try:
+            for batch in batches:
+                if epoch.skipped:
+                    ledger.skip(epoch.skipped)
+                ledger.enter(batch)
+                yield batch
+            ledger.skip(epoch.skipped)
+        finally:
+            schedule.running &= schedule.latest is not epoch
+
+    def _stream_batches(self) -> Iterator[Any]:
+        self._ledger.open(observe=True)
+        for item in super().__iter__():
+            if isinstance(item, Losses):
+                self._ledger.lose(item)
+            else:
+                self._ledger.enter(item)
+                yield item
+        if self._scanned and not self._ledger.seen and not self._order.drop_last:
+            raise RuntimeError(
+                "The stream is empty after the scan for a budget, so it can be read only once.\n"
+                "Make it anew, and pass fixed_size_options."
+            )
+
+
+def _num_graphs(batch_size: int | None, options: FixedSizeOptions | None) -> int:
+    if options is not None and not isinstance(options, FixedSizeOptions):
+        raise TypeError(f"fixed_size_options must be a FixedSizeOptions, but is a {type(options).__name__}.")
+    if batch_size is None:
+        return options.num_graphs if options else 2
+    slots = graph_slots("batch_size", batch_size)
+    if options and slots != options.num_graphs:
+        raise ValueError(
+            f"batch_size={slots}, but the options have num_graphs={options.num_graphs}. Both count graph slots.\n"
+            "Make them equal, or leave out batch_size."
+        )
+    return slots
+
+
+def _planner(feed: Feed, strategy: FixedSizeStrategy, drop_last: bool) -> Planner:
+    source = feed.source
+    budget = feed.padder.budget if source.schema else Budget((), (), feed.options.num_graphs)
+    return Planner(source.sizes, budget, strategy, feed.style.over_size, drop_last, source.exact)

@@ -1,0 +1,72 @@
+"""Keeping count of what an epoch delivered and lost, for `report()`."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any, Iterable
+
+import numpy as np
+
+from ..collate.batch import EXTENTS, Extents, Losses
+from ..collate.padder import warn_of_losses
+from ..planning.budget import Budget
+from ..planning.plan import Plan
+from ..planning.report import Report, make_report
+from ..planning.strategies import FixedSizeStrategy
+
+#: Where sizes are not known beforehand, the report covers this many of the latest steps.
+WINDOW = 2048
+
+
+class Ledger:
+    """Works in the main process, from what each batch says of itself, so that workers need no state."""
+
+    def __init__(self) -> None:
+        self._warned = False
+        self.open(False)
+
+    def open(self, observe: bool) -> None:
+        """Begin an epoch. With `observe`, keep the sizes of its batches, since no plan tells them."""
+        self.skipped: list[int] = []
+        self.trimmed: list[int] = []
+        self.rows: Any = 0
+        self.observe = observe
+        self.seen: deque[Extents] = deque(maxlen=WINDOW)
+
+    def enter(self, batch: Any) -> None:
+        extents = batch.__dict__[EXTENTS]
+        if extents.losses is not None:
+            self.lose(extents.losses)
+        if self.observe:
+            self.seen.append(extents)
+
+    def skip(self, ids: list[int]) -> None:
+        """Take over the graphs that the plan left out, emptying the list."""
+        self.lose(Losses(ids[:], [], np.zeros((), dtype=np.int64)))
+        ids.clear()
+
+    def lose(self, losses: Losses) -> None:
+        self.skipped += losses.skipped
+        self.trimmed += losses.trimmed
+        self.rows = self.rows + losses.rows
+        if not self._warned and (losses.skipped or losses.trimmed):
+            self._warned = True
+            warn_of_losses(losses.skipped, losses.trimmed, "loader.report() counts them.")
+
+    def report_of_plan(self, plan: Plan, sizes: np.ndarray, budget: Budget, strategy: FixedSizeStrategy) -> Report:
+        loads = np.column_stack([np.minimum(plan.loads(sizes), budget.capacity), plan.counts])
+        return self._report(sizes[plan.ids], loads, budget, strategy, {*self.skipped, *plan.skipped.tolist()})
+
+    def report_of_batches(self, strategy: FixedSizeStrategy) -> Report:
+        if not self.seen:
+            raise RuntimeError("This loader's sizes are known only as it runs.\nIterate over it before report().")
+        tables = [each.offsets(micro) for each in self.seen for micro in range(len(each.tables))]
+        sizes = np.concatenate([np.diff(table[:-1, : table[-1, -1] + 1]).T for table in tables])
+        loads = np.array([table[:, -1] for table in tables])
+        return self._report(sizes, loads, self.seen[-1].layout.budget, strategy, self.skipped)
+
+    def _report(
+        self, sizes: np.ndarray, loads: np.ndarray, budget: Budget, strategy: FixedSizeStrategy, skipped: Iterable[int]
+    ) -> Report:
+        rows = np.broadcast_to(self.rows, len(budget.axes))
+        return make_report(sizes, loads, budget, strategy, list(skipped), self.trimmed, rows)

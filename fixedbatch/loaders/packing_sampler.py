@@ -1,0 +1,96 @@
+"""`StreamPackingSampler`."""
+
+from __future__ import annotations
+
+from typing import Any, Iterable, Iterator, List
+
+import numpy as np
+from torch.utils.data import Sampler
+
+from ..axes import EDGE, NODE, Axis
+from ..collate.padder import warn_of_losses
+from ..data.source import Source
+from ..errors import whole_number
+from ..planning.budget import Budget
+from ..planning.plan import totals
+from ..planning.planner import Planner
+from ..planning.strategies import FixedSizeStrategy, OverSizeStrategy
+from .order import Order
+from .parts import StepSampler
+from .schedule import Schedule
+from .team import Team
+
+
+class StreamPackingSampler(Sampler[List[int]]):
+    """A batch sampler that takes graphs in order for as long as the next one fits.
+
+    The limits count real graphs, nodes and edges. For a `FixedSizeCollater`, give one graph and one node
+    fewer than its options have (two nodes fewer where they have `pos`).
+
+    Args:
+        data_source: The dataset.
+        max_num_graphs: The most graphs in a batch.
+        max_num_nodes: The most nodes: in all, or as a dict by type. `None` sets no limit.
+        max_num_edges: Likewise for edges.
+        base_sampler: The order of the graphs. By default, the dataset's.
+        allow_skip_data: Leave out a graph that is too large by itself, instead of raising `OverSizeError`.
+
+    Example:
+        >>> sampler = StreamPackingSampler(graphs, max_num_graphs=7, max_num_nodes=99)
+        >>> max(sum(graphs[i].num_nodes for i in batch) for batch in sampler) <= 99
+        True
+    """
+
+    def __init__(
+        self,
+        data_source: Any,
+        max_num_graphs: int,
+        max_num_nodes: Any = None,
+        max_num_edges: Any = None,
+        base_sampler: Iterable[int] | None = None,
+        allow_skip_data: bool = False,
+    ) -> None:
+        self.data_source, self.base_sampler, self.allow_skip_data = data_source, base_sampler, allow_skip_data
+        self.max_num_graphs = whole_number("max_num_graphs", max_num_graphs, 1)
+        self.max_num_nodes, self.max_num_edges = max_num_nodes, max_num_edges
+        self._source, self._warned = Source(data_source), False
+        schedule = Schedule(self._source, self._make_planner, Order(sampler=base_sampler), Team(), None)
+        self._steps = StepSampler(schedule)
+        self._make_planner()
+
+    def __iter__(self) -> Iterator[list[int]]:
+        yield from map(list, self._steps)
+        epoch = self._steps.schedule.latest
+        if epoch is not None and epoch.skipped and not self._warned:
+            self._warned = True
+            warn_of_losses(epoch.skipped, [], "")
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def set_epoch(self, epoch: int) -> None:
+        self._steps.set_epoch(epoch)
+
+    def _make_planner(self) -> Planner:
+        sizes, known = self._source.sizes, self._source.schema.axes if self._source.schema else ()
+        axes, limits, columns = [], [], []
+        for kind, given in ((NODE, self.max_num_nodes), (EDGE, self.max_num_edges)):
+            for store, limit in given.items() if isinstance(given, dict) else [(None, given)]:
+                counted = [at for at, axis in enumerate(known) if axis.kind == kind and store in (None, axis.store)]
+                if known and store is not None and not counted:
+                    raise ValueError(f"max_num_{kind}s names {store!r}, which the graphs lack.")
+                axes.append(_Limit(kind, store))
+                columns.append(sizes[:, counted].sum(axis=1))
+                limits.append(limit if limit is None else whole_number(axes[-1].setting, limit, 0))
+        table = np.stack(columns, axis=1) if columns else sizes[:, :0]
+        rows = [total if limit is None else limit for limit, total in zip(limits, totals(table))]
+        over_size = OverSizeStrategy.Skip if self.allow_skip_data else OverSizeStrategy.Error
+        budget = Budget(axes, rows, self.max_num_graphs + 1)
+        advice = "pass allow_skip_data=True to leave it out"
+        return Planner(table, budget, FixedSizeStrategy.StreamPack, over_size, False, self._source.exact, advice)
+
+
+class _Limit(Axis):
+    @property
+    def setting(self) -> str:
+        return f"max_{super().setting}"

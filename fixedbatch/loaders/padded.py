@@ -1,0 +1,165 @@
+"""`PaddedLoader`: static batches from any other loader."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, Collection, Iterator, Mapping
+
+import numpy as np
+
+from ..axes import EXTRA
+from ..collate.collater import GraphPadder
+from ..collate.padder import Style
+from ..collate.seeds import mark_sampled
+from ..data.batches import largest_batch
+from ..data.randomness import seeded
+from ..data.sampled import SEEDS, graphs_in
+from ..data.scan import length_of
+from ..data.schema import Schema, require_schema
+from ..data.source import key_set, with_headroom
+from ..options import FixedSizeOptions
+from ..planning.plan import running_total
+from ..planning.report import Report
+from ..planning.rng import derive_seed
+from ..planning.strategies import FixedSizeStrategy, OverSizeStrategy
+from .bounds import safe_load, steady_seeds
+from .clock import Clock
+from .ledger import Ledger
+from .team import team_of
+
+#: Batches looked at for the schema, and for a budget where no bound exists.
+_SCHEMA_BATCHES, _BUDGET_BATCHES = 4, 200
+
+
+class PaddedLoader:
+    """Pads whatever another loader yields: sampled subgraphs, lists of graphs, or PyG batches.
+
+    Args:
+        loader: Any loader that can be iterated again, or with options, any iterator.
+        fixed_size_options: The budget. By default it is a bound that PyG's samplers cannot exceed; for other
+            loaders, and after a transform, the largest of 200 batches with headroom.
+        over_size_strategy: What happens to a batch that does not fit. Trimming keeps the seeds.
+        options: PopTorch's or the emulator's `Options`. Each item is then a step of micro-batches.
+
+    The other arguments are those of `FixedSizeDataLoader`.
+
+    Example:
+        >>> from torch_geometric.loader import RandomNodeLoader
+        >>> loader = PaddedLoader(RandomNodeLoader(graphs[0], num_parts=2, shuffle=True))
+        >>> len({batch.x.shape for batch in loader})
+        1
+    """
+
+    def __init__(
+        self,
+        loader: Any,
+        fixed_size_options: FixedSizeOptions | None = None,
+        over_size_strategy: OverSizeStrategy = OverSizeStrategy.Error,
+        add_pad_masks: bool = True,
+        follow_batch: Collection[str] | None = None,
+        exclude_keys: Collection[str] | None = None,
+        options: Any = None,
+        *,
+        axes: Mapping[Any, str] | None = None,
+    ) -> None:
+        self.inner, self.options, self._team = loader, options, team_of(options)
+        self._exclude, self._axes = key_set("exclude_keys", exclude_keys), dict(axes or {})
+        if isinstance(loader, Iterator) and fixed_size_options is None:
+            raise ValueError(
+                "An iterator can be read only once, so no budget can be derived.\nPass fixed_size_options."
+            )
+        self.fixed_size_options = self._complete(fixed_size_options)
+        self.padded_batch_size = self.fixed_size_options.num_graphs
+        follow, advice = key_set("follow_batch", follow_batch), "choose an over_size_strategy that trims"
+        style = Style(OverSizeStrategy(over_size_strategy), add_pad_masks, follow, False, self._team.repeats, advice)
+        self._padder = GraphPadder(self.fixed_size_options, style, self._exclude, None)
+        self._clock, self._ledger = Clock(getattr(loader, "generator", None), self._team.seed), Ledger()
+
+    def __getattr__(self, name: str) -> Any:
+        """Attributes such as `data` and `sampler` are the inner loader's."""
+        if name.startswith("_") or name == "inner":
+            raise AttributeError(name)
+        return getattr(self.inner, name)
+
+    def __len__(self) -> int:
+        return -(-len(self.inner) // self._team.group)
+
+    def __iter__(self) -> Iterator[Any]:
+        team, schema = self._team, require_schema(self.fixed_size_options.schema)
+        sampled = any(field.name == SEEDS for field in schema.fields)
+        batches = length_of(self.inner)
+        seeds = steady_seeds(self.inner) if batches is not None and batches % team.group == 0 else None
+        seed, done = derive_seed(*self._clock.start()), 0
+        self._ledger.open(observe=True)
+        for groups in self._steps(seed):
+            graphs = [graph for group in groups for graph in group]
+            names, done = np.arange(done, done + len(graphs)), done + len(graphs)
+            batch = self._padder.pad(graphs, running_total([*map(len, groups)]), names, seed + done)
+            if sampled:
+                mark_sampled(batch, seeds)
+            self._ledger.enter(batch)
+            yield batch
+
+    def set_epoch(self, epoch: int) -> None:
+        self._clock.set_epoch(epoch)
+
+    def report(self) -> Report:
+        """The fill and the losses of the latest epoch."""
+        report = self._ledger.report_of_batches(FixedSizeStrategy.PadToMax)
+        if min(list(report.fill.values())[:-1], default=1) < 0.5:
+            report.suggestion = "FixedSizeOptions.from_loader(loader.inner), with an over_size_strategy that trims"
+        return report
+
+    def _steps(self, seed: int) -> Iterator[list[list[Any]]]:
+        """This host's micro-batches, step by step. Hosts sample alike, and each keeps its share."""
+        team, items = self._team, self._items(seed)
+        while step := list(itertools.islice(items, team.group)):
+            mine = [graphs_in(item) for item in step[team.rank :: team.ranks]]
+            yield mine + [[]] * (team.repeats - len(mine))
+
+    def _items(self, seed: int) -> Iterator[Any]:
+        if self._team.seed is None:
+            yield from self.inner
+            return
+        with seeded(seed):
+            items = iter(self.inner)
+        while True:
+            with seeded(seed := derive_seed(seed)):
+                item = next(items, None)
+            if item is None:
+                return
+            yield item
+
+    def _complete(self, given: FixedSizeOptions | None) -> FixedSizeOptions:
+        """Options with a schema, and with a budget for every axis."""
+        if given is not None and given.schema is not None and not self._axes:
+            options, schema = given.copy(), given.schema
+        else:
+            schema, load, count = self._sample(_SCHEMA_BATCHES, given)
+            if given is None:
+                bound = safe_load(self.inner, schema, load, count, self._exclude)
+                if bound is None:
+                    schema, load, count = self._sample(_BUDGET_BATCHES, None)
+                    bound = with_headroom(load), count
+                options = FixedSizeOptions.above(schema, *bound)
+            else:
+                options = given.copy()
+                seen = FixedSizeOptions.above(schema, load, count).extra_sizes
+                for axis in (axis for axis in schema.axes if axis.kind == EXTRA):
+                    if not any(name in options.extra_sizes for name in axis.names):
+                        options.extra_sizes[axis.name] = seen[axis.name]
+                options.schema = schema
+        if any(field.name == "batch" for field in schema.fields):
+            # In a disjoint sample, pad nodes belong to a seed past the last.
+            budget = zip(schema.axes, options.budget(schema).rows.tolist())
+            options.pad_values.setdefault("batch", max((rows for a, rows in budget if "input_id" in a.keys), default=0))
+        return options
+
+    def _sample(self, batches: int, given: FixedSizeOptions | None) -> tuple[Schema, np.ndarray, int]:
+        items = self.inner
+        if isinstance(items, Iterator):
+            items = list(itertools.islice(items, batches))
+            self.inner = itertools.chain(items, self.inner)
+        with seeded(0):
+            first = itertools.islice(items, batches)
+            return largest_batch(first, self.inner, self._exclude, self._axes, given.extra_sizes if given else ())

@@ -1,0 +1,289 @@
+"""`FixedSizeOptions`: the shape of every batch, and what its padding holds."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import json
+from collections.abc import Mapping
+from typing import Any, Collection, Iterable, Sequence
+
+import numpy as np
+import torch
+from torch_geometric.data import HeteroData
+
+from . import literals
+from .axes import EDGE, EXTRA, NODE, Axis
+from .data.batches import largest_batch
+from .data.scan import is_indexed
+from .data.schema import Schema, require_schema
+from .data.source import Source, key_set, sources_with_one_schema
+from .errors import whole_number
+from .planning.budget import Budget, spare_rows
+from .planning.fitting import Demand, fit_budget
+from .planning.plan import largest
+from .planning.strategies import FixedSizeStrategy
+
+_ONE_SLOT = " (one slot is kept for padding)"
+_JSON_VERSION = 1
+_ARGUMENTS = (
+    *("num_nodes", "num_edges", "num_graphs", "node_pad_value", "edge_pad_value", "graph_pad_value"),
+    *("pad_graph_defaults", "pad_values", "extra_sizes"),
+)
+
+
+class FixedSizeOptions:
+    """The budget of a padded batch.
+
+    Args:
+        num_nodes: Nodes in a batch, or a dict by type. An int holds for each type. One node is kept for
+            padding, and two where nodes have `pos`.
+        num_edges: Edges in a batch, likewise; none is kept. `None` means a complete graph's worth.
+        num_graphs: Graph slots in a batch. One is kept for padding.
+        node_pad_value: Fills the pad rows of node attributes (default 0), but never indices, ids or bools.
+        edge_pad_value: Likewise for edge attributes.
+        graph_pad_value: Likewise for graph-level attributes.
+        pad_graph_defaults: By key, what pad slots hold of an attribute that is not a tensor.
+        pad_values: By key or `(type, key)`, a number or a tensor that overrides the values above.
+        extra_sizes: By key or `(type, key)`, the budget of any further axis, such as `{"face": 900}`.
+
+    Example:
+        >>> FixedSizeOptions(num_nodes=100, num_edges=200, num_graphs=8)
+        FixedSizeOptions(num_nodes=100, num_edges=200, num_graphs=8)
+    """
+
+    def __init__(
+        self,
+        num_nodes: int | Mapping[Any, int],
+        num_edges: int | Mapping[Any, int] | None = None,
+        num_graphs: int = 2,
+        node_pad_value: float | None = None,
+        edge_pad_value: float | None = None,
+        graph_pad_value: float | None = None,
+        pad_graph_defaults: Mapping[Any, Any] | None = None,
+        *,
+        pad_values: Mapping[Any, Any] | None = None,
+        extra_sizes: Mapping[Any, int] | None = None,
+    ) -> None:
+        self.num_nodes = _counts("num_nodes", num_nodes, 1)
+        complete = self.total_num_nodes * (self.total_num_nodes - 1)
+        self.num_edges = _counts("num_edges", complete if num_edges is None else num_edges, 0)
+        self.num_graphs = graph_slots("num_graphs", num_graphs)
+        self.node_pad_value = node_pad_value
+        self.edge_pad_value = edge_pad_value
+        self.graph_pad_value = graph_pad_value
+        self.pad_graph_defaults = dict(pad_graph_defaults or {})
+        self.pad_values = dict(pad_values or {})
+        self.extra_sizes = _counts("extra_sizes", dict(extra_sizes or {}), 0)
+        #: What the constructors saw of the graphs. A collater has no dataset to learn that from.
+        self.schema: Schema | None = None
+
+    @classmethod
+    def fit(
+        cls,
+        dataset: Any,
+        batch_size: int | None = None,
+        *,
+        num_nodes: int | Mapping[Any, int] | None = None,
+        num_edges: int | Mapping[Any, int] | None = None,
+        strategy: FixedSizeStrategy | Sequence[FixedSizeStrategy] = FixedSizeStrategy.PadToMax,
+        shuffle: bool | Sequence[bool] = True,
+        multiple_of: int = 1,
+        exclude_keys: Collection[str] | None = None,
+        axes: Mapping[Any, str] | None = None,
+    ) -> FixedSizeOptions:
+        """A tight budget that a loader with this strategy and order meets in every epoch.
+
+        Give `batch_size`, `num_nodes` or `num_edges`, or several; the rest is chosen, and the chosen rows
+        are rounded up to `multiple_of`. The result depends on no random state.
+
+        `dataset` may be a list of datasets that are to share one shape. `strategy` and `shuffle` may then
+        be lists too, with one entry for each.
+
+        Example:
+            >>> options = FixedSizeOptions.fit(graphs, num_nodes=512, strategy=FixedSizeStrategy.BinPack)
+            >>> options.num_nodes
+            512
+        """
+        if batch_size is None and num_nodes is None and num_edges is None:
+            raise ValueError("fit needs something to start from. Pass batch_size, num_nodes or num_edges.")
+        several = isinstance(dataset, (list, tuple)) and dataset and isinstance(dataset[0], _DATASETS)
+        datasets = list(dataset) if several else [dataset]
+        strategies, shuffles = _each("strategy", strategy, datasets), _each("shuffle", shuffle, datasets)
+        sources = sources_with_one_schema(datasets, exclude_keys, axes)
+        demands = [demand_of(s, FixedSizeStrategy(a), b) for s, a, b in zip(sources, strategies, shuffles)]
+        schema = require_schema(next((source.schema for source in sources if source.schema), None))
+        given = {}
+        for kind, counts in ((NODE, num_nodes), (EDGE, num_edges)):
+            counts = counts if counts is None else _counts(f"num_{kind}s", counts, int(kind == NODE))
+            found = {at: _find(counts, axis) for at, axis in enumerate(schema.axes) if axis.kind == kind}
+            found = {at: count for at, count in found.items() if count is not None}
+            if counts is not None and len(found) < (len(counts) if isinstance(counts, dict) else 1):
+                raise ValueError(f"num_{kind}s={counts!r} names {kind}s that the graphs lack. Leave those out.")
+            given.update(found)
+        slots = None if batch_size is None else graph_slots("batch_size", batch_size)
+        multiple = whole_number("multiple_of", multiple_of, 1)
+        return cls.from_budget(schema, fit_budget(schema.axes, demands, slots, given, multiple))
+
+    @classmethod
+    def from_dataset(
+        cls,
+        dataset: Any,
+        batch_size: int,
+        sample_limit: int | None = None,
+        progress_bar: bool | None = None,
+        *,
+        exclude_keys: Collection[str] | None = None,
+        axes: Mapping[Any, str] | None = None,
+    ) -> FixedSizeOptions:
+        """The worst case: room for `batch_size - 1` copies of the largest graph. `fit` is far tighter.
+
+        With `sample_limit`, only so many graphs are looked at, and later ones may not fit.
+        """
+        num_graphs = graph_slots("batch_size", batch_size)
+        limit = None if sample_limit is None else whole_number("sample_limit", sample_limit, 1)
+        source = Source(dataset, exclude_keys, axes, limit=limit, progress_bar=progress_bar)
+        schema = require_schema(source.schema)
+        return cls.above(schema, largest(source.sizes) * (num_graphs - 1), num_graphs)
+
+    @classmethod
+    def from_loader(
+        cls,
+        loader: Iterable[Any],
+        sample_limit: int = 1000,
+        *,
+        exclude_keys: Collection[str] | None = None,
+        axes: Mapping[Any, str] | None = None,
+    ) -> FixedSizeOptions:
+        """Room for the largest of `sample_limit` batches, taken over as many epochs as that needs.
+
+        A loader that shuffles or samples may later make a larger one.
+        """
+        batches = itertools.islice(_epochs(loader), whole_number("sample_limit", sample_limit, 1))
+        return cls.above(*largest_batch(batches, loader, key_set("exclude_keys", exclude_keys), axes or {}))
+
+    @classmethod
+    def above(cls, schema: Schema, load: np.ndarray, num_graphs: int) -> FixedSizeOptions:
+        """Room for `load` real rows on each axis, and for some padding on every one."""
+        return cls.from_budget(schema, Budget(schema.axes, load + np.maximum(spare_rows(schema.axes), 1), num_graphs))
+
+    @classmethod
+    def from_budget(cls, schema: Schema, budget: Budget) -> FixedSizeOptions:
+        rows: dict[str, dict[Any, int]] = {NODE: {}, EDGE: {}, EXTRA: {}}
+        for axis, count in zip(budget.axes, budget.rows.tolist()):
+            rows[axis.kind][axis.name if axis.kind == EXTRA else axis.store] = count
+        typed = issubclass(schema.data_class, HeteroData)
+        nodes, edges = (rows[NODE], rows[EDGE]) if typed else (rows[NODE].get(None, 1), rows[EDGE].get(None, 0))
+        options = cls(nodes, edges, budget.num_graphs, extra_sizes=rows[EXTRA])
+        options.schema = schema
+        return options
+
+    def budget(self, schema: Schema) -> Budget:
+        """These options as one size for each axis of a schema."""
+        rows = []
+        for axis in schema.axes:
+            counts = {NODE: self.num_nodes, EDGE: self.num_edges, EXTRA: self.extra_sizes}[axis.kind]
+            count = _find(counts, axis)
+            if count is None:
+                raise ValueError(
+                    f"The graphs have {axis.label}, but the options give them no budget.\n"
+                    f"Set {axis.setting}, or make the options with FixedSizeOptions.fit."
+                )
+            rows.append(whole_number(axis.setting, count, 0))
+        return Budget(schema.axes, rows, graph_slots("num_graphs", self.num_graphs))
+
+    def is_hetero(self) -> bool:
+        """Whether both nodes and edges are given by type."""
+        return isinstance(self.num_nodes, dict) and isinstance(self.num_edges, dict)
+
+    def to_hetero(self, node_types: Iterable[str], edge_types: Iterable[Any]) -> FixedSizeOptions:
+        """Repeat each plain count for every type, in place, and return these options."""
+        if not isinstance(self.num_nodes, dict):
+            self.num_nodes = dict.fromkeys(node_types, self.num_nodes)
+        if not isinstance(self.num_edges, dict):
+            self.num_edges = dict.fromkeys(edge_types, self.num_edges)
+        return self
+
+    @property
+    def total_num_nodes(self) -> int:
+        return _total(self.num_nodes)
+
+    @property
+    def total_num_edges(self) -> int:
+        return _total(self.num_edges)
+
+    def copy(self) -> FixedSizeOptions:
+        return copy.deepcopy(self)
+
+    def to_json(self) -> str:
+        """The options as text, to keep beside a checkpoint. `from_json` reads it."""
+        values = {name: literals.encode(getattr(self, name), name) for name in _ARGUMENTS}
+        return json.dumps({"version": _JSON_VERSION, **values}, allow_nan=False)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> FixedSizeOptions:
+        """Read what `to_json` wrote. Pass a file's bytes, so that its encoding does not matter."""
+        try:
+            values = json.loads(text)
+            version = values.pop("version")
+            arguments = {name: literals.decode(value) for name, value in values.items()}
+            options = cls(**arguments) if version == _JSON_VERSION else None
+        except (AttributeError, KeyError, RecursionError, RuntimeError, TypeError, ValueError) as error:
+            raise ValueError(f"This is not what FixedSizeOptions.to_json writes: {error!r}") from error
+        if options is None:
+            raise ValueError(f"These options have version {version!r}, not {_JSON_VERSION}. Upgrade fixedbatch.")
+        return options
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FixedSizeOptions) and all(
+            literals.same(getattr(self, name), getattr(other, name)) for name in _ARGUMENTS
+        )
+
+    def __repr__(self) -> str:
+        values = {name: getattr(self, name) for name in _ARGUMENTS}
+        shown = [f"{name}={v!r}" for name, v in values.items() if v is not None and (name in _ARGUMENTS[:3] or v != {})]
+        return f"FixedSizeOptions({', '.join(shown)})"
+
+
+_DATASETS = (list, tuple, torch.utils.data.Dataset)
+
+
+def graph_slots(name: str, value: Any) -> int:
+    return whole_number(name, value, 2, _ONE_SLOT)
+
+
+def demand_of(source: Source, strategy: FixedSizeStrategy, shuffle: bool, any_order: bool = False) -> Demand:
+    return Demand(source.sizes, strategy, shuffle, any_order or source.random or not is_indexed(source.dataset))
+
+
+def _counts(name: str, counts: Any, least: int) -> Any:
+    if isinstance(counts, Mapping):
+        return {key: whole_number(f"{name}[{key!r}]", count, least) for key, count in counts.items()}
+    return whole_number(name, counts, least)
+
+
+def _total(counts: Any) -> int:
+    return sum(counts.values()) if isinstance(counts, dict) else counts
+
+
+def _find(counts: Any, axis: Axis) -> Any:
+    if not isinstance(counts, Mapping):
+        return counts
+    return next((counts[name] for name in axis.names if name in counts), None)
+
+
+def _each(name: str, value: Any, datasets: list[Any]) -> list[Any]:
+    values = list(value) if isinstance(value, (list, tuple)) else [value] * len(datasets)
+    if len(values) != len(datasets):
+        raise ValueError(f"{name} has {len(values)} entries for {len(datasets)} datasets. Give one for each.")
+    return values
+
+
+def _epochs(loader: Iterable[Any]) -> Iterable[Any]:
+    while True:
+        empty = True
+        for item in loader:
+            empty = False
+            yield item
+        if empty:
+            return

@@ -1,0 +1,133 @@
+"""What an epoch's padding wastes, and why."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Sequence
+
+import numpy as np
+
+from .binpack import lower_bound
+from .budget import Budget
+from .plan import largest
+from .strategies import FixedSizeStrategy
+
+#: A fill at which no other options are worth suggesting.
+GOOD_FILL = 0.98
+
+
+class AxisReport(NamedTuple):
+    budget: int
+    #: Real rows over all rows, leaving out a short last batch.
+    fill: float
+    largest_graph: int
+    trimmed_rows: int
+
+
+@dataclass(repr=False)
+class Report:
+    """One epoch of a loader. Print it for a table, or call `plot`.
+
+    Attributes:
+        axes: For each axis, by its label ("nodes", "edges", "graphs" and so on), its budget and fill.
+        num_batches: Batches in the epoch.
+        lower_bound: No plan for this budget has fewer.
+        skipped: Dataset indices of the graphs that were left out as over size.
+        trimmed: Dataset indices of the graphs that have lost rows so far.
+        limit: What holds the fill down.
+        suggestion: Arguments that would fill batches better, or `None`.
+    """
+
+    axes: dict[str, AxisReport]
+    num_batches: int
+    lower_bound: int
+    skipped: list[int]
+    trimmed: list[int]
+    limit: str
+    suggestion: str | None
+    #: Graphs by axes, and batches by axes with the graphs last.
+    sizes: np.ndarray = field(compare=False)
+    loads: np.ndarray = field(compare=False)
+
+    @property
+    def fill(self) -> dict[str, float]:
+        return {label: axis.fill for label, axis in self.axes.items()}
+
+    def plot(self) -> Any:
+        """Draw the sizes against the budget, and each batch's fill. Returns a matplotlib `Figure`."""
+        try:
+            from .plot import draw
+        except ModuleNotFoundError as error:
+            raise ModuleNotFoundError("plot() needs matplotlib, which the 'plot' extra installs.") from error
+        return draw(self)
+
+    def __repr__(self) -> str:
+        rows = [("axis", "budget", "fill", "largest graph", "rows trimmed")]
+        for label, axis in self.axes.items():
+            rows.append((label, f"{axis.budget:,}", f"{axis.fill:.1%}", *(f"{n:,}" for n in axis[2:])))
+        widths = [max(map(len, column)) for column in zip(*rows)]
+        lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+        lines += [
+            f"batches: {self.num_batches:,} (lower bound {self.lower_bound:,})",
+            f"skipped: {_some(self.skipped)}; trimmed: {_some(self.trimmed)}",
+            f"limit: {self.limit}",
+        ]
+        return "\n".join(lines + [f"better: {self.suggestion}"] * bool(self.suggestion))
+
+
+def fills(loads: np.ndarray, budget: Budget, strategy: FixedSizeStrategy) -> np.ndarray:
+    """By axis, with the graphs last. An axis with no rows wastes none."""
+    rows = np.append(budget.rows, budget.num_graphs)
+    short = len(loads) > 1 and loads[-1, -1] < budget.slots and strategy is not FixedSizeStrategy.BinPack
+    full = loads[:-1] if short else loads
+    return np.where(rows > 0, full.sum(axis=0) / np.maximum(rows * len(full), 1), 1.0)
+
+
+def make_report(
+    sizes: np.ndarray,
+    loads: np.ndarray,
+    budget: Budget,
+    strategy: FixedSizeStrategy,
+    skipped: Sequence[int],
+    trimmed: Sequence[int],
+    trimmed_rows: np.ndarray,
+) -> Report:
+    """`sizes` are those of the graphs in the epoch's batches, and `loads` what each batch holds."""
+    fill = fills(loads, budget, strategy)
+    top = largest(sizes)
+    labels = [axis.label for axis in budget.axes] + ["graphs"]
+    columns = zip([*budget.rows.tolist(), budget.num_graphs], fill.tolist(), [*top.tolist(), 1], [*trimmed_rows, 0])
+    axes = {
+        label: AxisReport(rows, share, most, int(lost)) for label, (rows, share, most, lost) in zip(labels, columns)
+    }
+    bound = lower_bound(np.minimum(sizes, budget.capacity), budget.capacity, budget.slots)
+    limit = _limit(loads, budget, strategy, fill, top, bound)
+    return Report(axes, len(loads), bound, sorted(skipped), sorted(trimmed), limit, None, sizes, loads)
+
+
+def _limit(
+    loads: np.ndarray, budget: Budget, strategy: FixedSizeStrategy, fill: np.ndarray, top: np.ndarray, bound: int
+) -> str:
+    if len(loads) == 0 or fill[:-1].min(initial=1) >= GOOD_FILL:
+        return "nothing of note"
+    worst, best = int(fill[:-1].argmin()), int(fill[:-1].argmax())
+    label = budget.axes[worst].label
+    if len(loads) == 1:
+        return f"the whole epoch has only {loads[0, worst]:,} {label}"
+    if np.mean(loads[:-1, -1] == budget.slots) > 0.5:
+        if top[worst] * 2 > budget.capacity[worst]:
+            return f"the largest graph needs {top[worst]:,} {label}, and {budget.slots} usual ones need fewer"
+        return f"the {budget.slots} graph slots run out before the {label} do"
+    if len(loads) > bound * 1.01 + 1 and strategy is not FixedSizeStrategy.BinPack:
+        return "the order is kept, so a batch closes at the first graph that does not fit"
+    if fill[best] - fill[worst] > 0.02:
+        return f"the {budget.axes[best].label} run out before the {label} do"
+    if len(loads) <= bound + 1 and len(loads) < 50:
+        return f"the graphs do not make up a whole number of batches, and there are only {len(loads)}"
+    return "the graphs are large for the budget, so few combinations fill it"
+
+
+def _some(ids: list[int]) -> str:
+    if not ids:
+        return "none"
+    return f"{len(ids):,} (graph {', '.join(map(str, ids[:5]))}{', ...' if len(ids) > 5 else ''})"
