@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Iterator
 
 import numpy as np
 import torch
@@ -31,3 +32,19 @@ def in_memory(graphs: list[Data]) -> InMemoryDataset:
     dataset = InMemoryDataset()
     dataset.data, dataset.slices = dataset.collate(graphs)
     return dataset
+
+
+def collections(files: list[Path]) -> Iterator[tuple[str, list[Data]]]:
+    """Each collection among `files`, by name; the NCI molecules if there is none."""
+    paths = [path for path in files if holds(path, "node_ptr")]
+    for path in paths:
+        yield path.stem, read_npz(path)
+    if not paths:
+        from examples.molecules import nci_molecules
+
+        yield "nci", nci_molecules()
+
+
+def holds(path: Path, key: str) -> bool:
+    with np.load(path) as file:
+        return key in file.files

@@ -1,6 +1,7 @@
 """PyTorch Geometric batches of one fixed shape."""
 
 from .collate.collater import FixedSizeCollater, make_exclude_keys
+from .collate.micro import micro_batches
 from .collate.unpad import unpad
 from .data.store import GraphStore
 from .errors import OverSizeError, OverSizeWarning, SchemaError
@@ -28,5 +29,6 @@ __all__ = [
     "SchemaError",
     "StreamPackingSampler",
     "make_exclude_keys",
+    "micro_batches",
     "unpad",
 ]

@@ -73,7 +73,6 @@ class Assembler:
         # Sharing a tensor with a worker moves its memory, so addresses are looked at every time.
         if binding is None or binding.columns is not columns or binding.pointers != _pointers(binding.tensors):
             binding = self._binding = _bind(columns)
-        values: list[Any]
         values, outputs = self._buffers.lend()
         tables = np.empty(self._table_shape, dtype=np.int64)
         status = kernels.assemble(
@@ -158,6 +157,7 @@ class BatchBuilder:
         return BatchBuilder, self._arguments
 
     def build(self, values: list[Any], extents: Extents) -> Any:
+        attributes: dict[Any, dict[str, Any]]
         if self._names is not None:
             attributes = {None: dict(zip(self._names, values), **self._constants[None])}
         else:
@@ -186,7 +186,7 @@ def _pointers(tensors: list[Tensor]) -> list[int]:
 
 def _bind(columns: Columns) -> _Binding:
     tensors, foreign = [], set()
-    rows = []
+    rows: list[int] = []
     for part in columns.parts:
         for number, column in enumerate(part):
             if isinstance(column, Tensor) and column.is_cpu and not column.requires_grad:

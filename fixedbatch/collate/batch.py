@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch_geometric.data import Batch
 
 from .layout import Layout
+from .transport import reduce_for_worker
 
 #: The entry of a batch's instance dict that holds its `Extents`. No tensor operation or model reads it.
 EXTENTS = "_extents"
@@ -72,7 +74,9 @@ class FixedSizeBatch(Batch):
 def batch_class(data_class: type) -> type:
     """The subclass of both `FixedSizeBatch` and a dataset's own graph class."""
     metaclass = type("Metaclass", (type(FixedSizeBatch), type(data_class)), {"__call__": type.__call__})
-    return metaclass(f"{data_class.__name__}Batch", (FixedSizeBatch, data_class), {"__module__": __name__})
+    cls = metaclass(f"{data_class.__name__}Batch", (FixedSizeBatch, data_class), {"__module__": __name__})
+    ForkingPickler.register(cls, reduce_for_worker)
+    return cls
 
 
 def _new_batch(data_class: type) -> Any:

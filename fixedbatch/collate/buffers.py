@@ -13,7 +13,6 @@ from typing import Any, Callable, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
 
 #: The batch in use, the one being made, and two that a prefetcher may hold.
 _MOST_FRAMES = 4
@@ -53,7 +52,7 @@ class Buffers:
     def __reduce__(self) -> tuple[Any, ...]:
         return Buffers, self._arguments
 
-    def lend(self) -> tuple[list[Tensor], np.ndarray]:
+    def lend(self) -> tuple[list[Any], np.ndarray]:
         """Uninitialized tensors, and for each its address and its bytes for one repeat."""
         if not self._shapes:
             return [], np.zeros((0, 2), dtype=np.int64)

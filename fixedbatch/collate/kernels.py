@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..jit import kernel, subroutine
-from .memory import copy, fill, load, prefetch, store
+from ..memory import copy, fill, load, prefetch, store
 
 COPY, SHIFT, PAD, PAD_INDEX, MASK, ASSIGN, OFFSETS, IDS = range(8)
 #: What `assemble` returns.
@@ -21,8 +21,8 @@ DONE, OVER_SIZE, BAD_INDEX, BAD_GRAPH, OUT_OF_BOUNDS = range(5)
 
 _CHECKED = os.environ.get("NUMBA_BOUNDSCHECK") == "1"
 #: Graphs lie scattered in memory, so the start of each is requested this many graphs before its copy.
-_AHEAD = 4
-_AHEAD_BYTES = 1024
+_AHEAD = 8
+_AHEAD_BYTES = 4096
 
 
 class Op(NamedTuple):

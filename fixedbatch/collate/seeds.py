@@ -12,7 +12,7 @@ from ..data.sampled import COUNTS, SEEDS
 
 class _Guard:
     def __getattr__(self, key: str) -> Any:
-        if key in COUNTS and key not in self:  # type: ignore[operator]
+        if key in COUNTS and key not in self:  # type: ignore[attr-defined]
             # Not an AttributeError: `getattr(batch, "batch_size", None)` would then slice nothing off.
             raise RuntimeError(
                 f"{key} differs from batch to batch, so a static batch does not have it.\n"

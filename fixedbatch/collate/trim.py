@@ -183,4 +183,4 @@ def _mirrors(ends: tuple[_Link, _Link], others: tuple[_Link, _Link]) -> bool:
     if (ends[0].target, ends[1].target) != (others[1].target, others[0].target):
         return False
     pairs = [np.stack([a.rows, b.rows])[:, np.lexsort((a.rows, b.rows))] for a, b in (ends, others[::-1])]
-    return np.array_equal(*pairs)
+    return np.array_equal(pairs[0], pairs[1])

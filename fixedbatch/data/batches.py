@@ -30,7 +30,7 @@ def largest_batch(
             yield from group
 
     found = scan(graphs(), None, exclude)
-    schema = require_schema(found and infer(found, {**_attribute_axes(loader, found, axes), **axes}, ragged))
+    schema = require_schema(infer(found, {**_attribute_axes(loader, found, axes), **axes}, ragged) if found else None)
     assert found is not None
     return schema, largest(Plan.of_counts(found.ids, counts).loads(measure(found, schema))), max(counts) + 1
 

@@ -48,7 +48,7 @@ class Columns:
 
     @classmethod
     def empty(cls, schema: Schema) -> Columns:
-        values = [[] if f.form == OBJECT else torch.empty(f.shape(0), dtype=f.dtype) for f in schema.fields]
+        values: list[Any] = [[] if f.form == OBJECT else torch.empty(f.shape(0), dtype=f.dtype) for f in schema.fields]
         return cls.of_sizes(schema, values, np.zeros((0, len(schema.axes))))
 
     @classmethod

@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-from functools import partial
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import Any, Collection, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from .. import pyg
 from ..errors import SchemaError
 from . import paths
-from .columns import Columns, Deferred, as_column
+from .columns import Columns
+from .concat import concat, require
 from .measure import measure
 from .schema import CAT, GRAPHS, NOWHERE, NUMBER, OBJECT, Field, Schema, Store
 from .survey import ignored_keys, increments, node_counts, survey
-
-#: From this size on, a second copy of a column costs more than a second look at its pieces.
-_LARGE_BYTES = 1 << 18
-_dtype, _numel = attrgetter("dtype"), Tensor.numel
 
 
 class Reader:
@@ -48,7 +43,7 @@ class Reader:
 
     def _read(self, graphs: Sequence[Any], defer: bool) -> Columns:
         schema = self.schema
-        _require(set(map(type, graphs)) == {schema.data_class})
+        require(set(map(type, graphs)) == {schema.data_class})
         values: list[Any] = [None] * len(schema.fields)
         sizes: dict[int, list[int]] = {GRAPHS: [1] * len(graphs)}
         types = 0
@@ -59,7 +54,7 @@ class Reader:
                 types += len([None for store in stores if store is not None])
         if len(self._stores) > 1 and types != pyg.count_types(graphs):
             known = {store.key for store in schema.stores}
-            _require(not any(len(s) for g in graphs for key, s in pyg.stores(g).items() if key not in known))
+            require(not any(len(s) for g in graphs for key, s in pyg.stores(g).items() if key not in known))
         for _, field in self._asks:
             self._ask_increments(field, graphs, sizes)
         starts = np.zeros((len(graphs) + 1, len(schema.axes)), dtype=np.int64)
@@ -75,10 +70,10 @@ class Reader:
             present = [stores[i] for i in at]
             values = [paths.get(held, field.path) for held in pyg.contents(present)]
             table[at] = increments(field, [graphs[i] for i in at], present, values)
-        _require(table.min() >= 0)
+        require(table.min() >= 0)
         for target, steps in zip(field.targets, table.T.tolist()):
             expected = [0] * len(steps) if target == NOWHERE else sizes.setdefault(target, steps)
-            _require(steps == expected or all(steps[i] == expected[i] for i in at))
+            require(steps == expected or all(steps[i] == expected[i] for i in at))
 
 
 class _StoreReader:
@@ -99,11 +94,11 @@ class _StoreReader:
         plain = set(map(len, held)) == {len(self.keys)}
         if not plain:
             found = set().union(*held)
-            _require(found - self.ignored <= self.keys)
+            require(found - self.ignored <= self.keys)
             held = [attributes or self.empty for attributes in held]
         if self.store.nodes is not None and not (plain and self.counted):
             sizes[self.store.nodes] = list(map(int, node_counts(stores, self.store.counted_by, 0)))
-            _require(min(sizes[self.store.nodes]) >= 0)
+            require(min(sizes[self.store.nodes]) >= 0)
         for number, field in self.fields:
             pieces: list[Any] = held
             for step in field.path:
@@ -111,44 +106,9 @@ class _StoreReader:
             if field.form == OBJECT:
                 values[number] = pieces
             elif field.form == NUMBER:
-                _require(torch.can_cast(torch.tensor(pieces).dtype, field.dtype))
+                require(torch.can_cast(torch.tensor(pieces).dtype, field.dtype))
                 values[number] = torch.tensor(pieces, dtype=field.dtype)
             else:
-                values[number] = _join(field, pieces, sizes, defer)
-
-
-def _join(field: Field, pieces: list[Any], sizes: dict[int, list[int]], defer: bool) -> Any:
-    _require(set(map(_dtype, pieces)) == {field.dtype})
-    if field.form == CAT:
-        step = field.width * field.unit
-        if step == 0 or field.axis == GRAPHS:
-            rows = [piece.size(field.dim) for piece in pieces] if step == 0 else list(map(_numel, pieces))
-            lengths = sizes[GRAPHS] if field.axis == GRAPHS else rows
-            _require(field.axis != GRAPHS or set(rows) == {step or field.unit})
-        else:
-            lengths = [count // step for count in map(_numel, pieces)]
-        _require(sizes.setdefault(field.axis, lengths) == lengths)
-        steps = sum(lengths)
-        large = defer and not field.outer and steps * step * pieces[0].element_size() >= _LARGE_BYTES
-        if large and not field.targets and all(_is_simple(piece, field) for piece in pieces):
-            return Deferred(partial(torch.cat, pieces))
-        if type(pieces[0]) is not Tensor:
-            pieces = [as_column(field, piece) for piece in pieces]
-        column = pieces[0] if len(pieces) == 1 and defer else torch.cat(pieces, field.dim)
-        if steps == 0 and column.shape == (0,):
-            column = column.reshape(field.shape(0))
-    else:
-        steps, column = len(pieces), torch.stack(pieces)
-    # The kernel trusts this check: the column is exactly as long as the offsets say.
-    _require(column.shape == field.shape(steps) and column.layout is torch.strided)
-    _require(column.device == field.device or bool(field.targets))
-    return as_column(field, column)
-
-
-def _is_simple(piece: Tensor, field: Field) -> bool:
-    return piece.shape[1:] == field.inner and piece.is_cpu and not (piece.requires_grad or piece.is_sparse)
-
-
-def _require(condition: Any) -> None:
-    if not condition:
-        raise ValueError("the graphs do not match the schema")
+                values[number], rows = concat(field, pieces, defer)
+                expected = [field.unit] * len(rows) if field.axis == GRAPHS else sizes.setdefault(field.axis, rows)
+                require(rows == expected)

@@ -30,7 +30,7 @@ from .team import team_of
 _SIZES_ADVICE = "pass true upper bounds on the graphs' sizes as sizes=, or choose another over_size_strategy"
 
 
-class FixedSizeDataLoader(DataLoader):  # type: ignore[type-arg]
+class FixedSizeDataLoader(DataLoader):
     """Loads graphs as PyG batches that all have one shape.
 
     Args:
@@ -149,7 +149,7 @@ class FixedSizeDataLoader(DataLoader):  # type: ignore[type-arg]
                 schema, fit_budget(schema.axes, [demand], self.padded_batch_size, {}, 1)
             )
         self.fixed_size_options = given.copy()
-        feed = Feed(source, given, style._replace(advice=SKIP_ADVICE if source.exact else _SIZES_ADVICE))
+        feed = self._feed = Feed(source, given, style._replace(advice=SKIP_ADVICE if source.exact else _SIZES_ADVICE))
         make_planner = partial(_planner, feed, self.fixed_size_strategy, order.drop_last)
         steps = StepSampler(Schedule(source, make_planner, order, self._team, generator))
         return {"dataset": LazyDataset(dataset), "batch_sampler": steps, "collate_fn": feed}
@@ -188,7 +188,7 @@ class FixedSizeDataLoader(DataLoader):  # type: ignore[type-arg]
             steps.started = epoch
             batches: Iterator[Any] = super().__iter__()
         else:  # Torch's iterator would cost as much as the batch itself.
-            make = self.collate_fn.make  # type: ignore[attr-defined]
+            make = self._feed.make
             batches = (make(ids, bounds, seed) for ids, bounds, seed in epoch.steps())
         try:
             for batch in batches:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Iterator, List
+from typing import Any, Callable, Iterable, Iterator, List
 
 import numpy as np
 
@@ -33,7 +33,8 @@ class Epoch:
     def __init__(self, loader_seed: int, number: int, plans: Plan | Iterator[Plan], team: Team) -> None:
         self.loader_seed, self.number, self.team = loader_seed, number, team
         self.seed = derive_seed(loader_seed, number)
-        self.plan, self._pieces = (plans, iter([plans])) if isinstance(plans, Plan) else (None, plans)
+        self.plan = plans if isinstance(plans, Plan) else None
+        self._pieces: Iterable[Plan] = [plans] if isinstance(plans, Plan) else plans
         #: Steps to pass over when resuming, and steps handed out so far, those included.
         self.first = self.position = 0
         self.skipped: list[int] = []

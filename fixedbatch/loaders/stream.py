@@ -24,7 +24,7 @@ from .parts import Forwarder
 _WINDOW_STEPS = {FixedSizeStrategy.BinPack: 16}
 
 
-class BatchStream(Forwarder, IterableDataset):  # type: ignore[type-arg]
+class BatchStream(Forwarder, IterableDataset):
     """Yields padded steps, and `Losses` for skipped graphs. In a worker, it reads that worker's stream."""
 
     def __init__(self, dataset: Any, padder: GraphPadder, strategy: FixedSizeStrategy, drop_last: bool) -> None:

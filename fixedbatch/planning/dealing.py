@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import swaps
-from .plan import Plan, running_total, totals
+from .plan import Plan, largest, running_total, totals
 from .rng import new_state, permutation
 
 
@@ -62,7 +62,7 @@ class Dealer:
         del dealt, rows
         if movable:
             cells = cells[_occupied(count, width)]
-        return Deal(Plan.of_counts(order[cells], count), (load > self.capacity).any(axis=0))
+        return Deal(Plan.of_counts(order[cells], count), largest(load) > self.capacity)
 
     def reshuffle(self, plan: Plan, tail: int, seed: int) -> Plan:
         """Draw a plan that fits from one that does. Unlike a deal, this cannot fail."""

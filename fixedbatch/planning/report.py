@@ -62,7 +62,7 @@ class Report:
         return draw(self)
 
     def __repr__(self) -> str:
-        rows = [("axis", "budget", "fill", "largest graph", "rows trimmed")]
+        rows: list[tuple[str, ...]] = [("axis", "budget", "fill", "largest graph", "rows trimmed")]
         for label, axis in self.axes.items():
             rows.append((label, f"{axis.budget:,}", f"{axis.fill:.1%}", *(f"{n:,}" for n in axis[2:])))
         widths = [max(map(len, column)) for column in zip(*rows)]

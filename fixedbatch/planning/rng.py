@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ def permutation(count: int, state: np.ndarray) -> np.ndarray:
 
 
 @subroutine
-def draw(state: np.ndarray, count: int) -> np.int64:
+def draw(state: np.ndarray, count: int) -> Any:
     """A number in `range(count)`, for a count below 2**32."""
     state[0] += np.uint64(0x9E3779B97F4A7C15)
     bits = state[0]

@@ -1,0 +1,67 @@
+"""Timing contenders side by side, and printing tables."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from typing import Any, Callable, Iterable, Mapping, Sequence
+
+import numpy as np
+import torch
+
+from fixedbatch.collate.tensors import tensors_of
+
+
+def seconds(job: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    job()
+    return time.perf_counter() - start
+
+
+def race(jobs: Mapping[str, Callable[[], Any]], rounds: int = 3, least: float = 0.1) -> dict[str, float]:
+    """The median time of each job, after one warm-up. Jobs take turns, so that drift affects all alike.
+
+    In each round, a quick job is repeated until it has run for `least` seconds.
+    """
+    for job in jobs.values():
+        job()
+    times: dict[str, list[float]] = {name: [] for name in jobs}
+    for _ in range(rounds):
+        for name, job in jobs.items():
+            spent = [seconds(job)]
+            while sum(spent) < least:
+                spent.append(seconds(job))
+            times[name].append(statistics.median(spent))
+    return {name: statistics.median(spent) for name, spent in times.items()}
+
+
+def epoch(loader: Iterable[Any]) -> Callable[[], None]:
+    """A job that goes through a loader as a training loop does, holding one batch while the next is made."""
+
+    def job() -> None:
+        for _ in loader:
+            pass
+
+    return job
+
+
+def plain_copy(loader: Any) -> Callable[[], None]:
+    """A job that copies an epoch's bytes, in batch-sized pieces from a buffer as large as all of them."""
+    first = next(iter(loader))
+    parts = first if isinstance(first, (list, tuple)) else [first]
+    tensors = [t for part in parts for t in ([part] if isinstance(part, torch.Tensor) else tensors_of(part))]
+    size = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+    source, target = np.ones((len(loader), size), dtype=np.uint8), np.empty(size, dtype=np.uint8)
+
+    def job() -> None:
+        for piece in source:
+            np.copyto(target, piece)
+
+    return job
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Print a Markdown table, row by row as they are measured."""
+    print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)

@@ -1,0 +1,28 @@
+"""Settings for the tests, and the names that the docstrings' examples use."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import fixedbatch
+from tests.graphs import random_graphs
+
+_COMMON: dict[str, Any] = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=60, derandomize=True, **_COMMON)
+settings.register_profile("long", max_examples=3000, **_COMMON)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _fresh_start(doctest_namespace: dict[str, Any]) -> None:
+    torch.manual_seed(0)
+    doctest_namespace.update(vars(fixedbatch), torch=torch, graphs=_GRAPHS)
+
+
+_GRAPHS = random_graphs(100)
