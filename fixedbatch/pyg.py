@@ -48,7 +48,7 @@ def contents(group: Iterable[Any]) -> list[dict[str, Any]]:
 
 def counting_key(attributes: Mapping[str, Any]) -> str | None:
     """The tensor whose length PyG takes for the node count, where it takes one."""
-    sized = [key for key, value in attributes.items() if hasattr(value, "shape")]
+    sized = [key for key, value in attributes.items() if isinstance(value, Tensor) or hasattr(value, "shape")]
     keys = [key for key in sized if key in NODE_KEYS] or [key for key in sized if "node" in key]
     return keys[0] if keys and isinstance(attributes[keys[0]], Tensor) and attributes[keys[0]].dim() else None
 
@@ -118,6 +118,7 @@ def collated(dataset: Any) -> tuple[Any, Any] | None:
 
 def cut_out(whole: Any, slices: Any, index: int) -> Any:
     """A graph of an `InMemoryDataset`, without its cache, which edits leave stale."""
+    slices = {**{key: {} for key in stores(whole)}, **slices}  # A type may have nothing but `num_nodes`.
     return separate(cls=type(whole), batch=whole, idx=index, slice_dict=slices, decrement=False)
 
 
