@@ -226,7 +226,7 @@ class FixedSizeOptions:
         try:
             values = json.loads(text)
             version = values.pop("version")
-            arguments = {name: literals.decode(value) for name, value in values.items()}
+            arguments = {name: literals.decode(value) for name, value in values.items() if version == _JSON_VERSION}
             options = cls(**arguments) if version == _JSON_VERSION else None
         except (AttributeError, KeyError, RecursionError, RuntimeError, TypeError, ValueError) as error:
             raise ValueError(f"This is not what FixedSizeOptions.to_json writes: {error!r}") from error

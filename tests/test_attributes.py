@@ -95,7 +95,7 @@ def test_a_mix_of_ints_and_floats_has_one_dtype():
     assert {batch.y.dtype for batch in FixedSizeDataLoader(graphs, 4)} == {torch.float32}
     collater = FixedSizeCollater(FixedSizeOptions(90, 200, 4))
     collater(graphs[:3])
-    with pytest.raises(SchemaError, match="In graph 1, 'y' is a number for torch.float32"):
+    with pytest.raises(SchemaError, match=r"In graph 1, 'y' is a number for torch\.float32"):
         collater(graphs[8:11])
 
 

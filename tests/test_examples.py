@@ -1,6 +1,7 @@
 """Each example runs to its end, where what it needs is installed."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -18,3 +19,11 @@ def run_example(name, *arguments, needs=(), launcher=()):
     done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "needs"), [("demo", ["rdkit"]), ("heterogeneous", []), ("neighbor_sampling", ["pyg_lib"])]
+)
+def test_the_loss_falls(name, needs):
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", run_example(name, needs=needs))]
+    assert losses[-1] < 0.7 * losses[0]

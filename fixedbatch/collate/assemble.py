@@ -11,7 +11,7 @@ from torch import Tensor
 from .. import pyg
 from ..data import paths
 from ..data.columns import Columns, Deferred
-from ..data.schema import OBJECT, Field, Schema
+from ..data.schema import GRAPHS, OBJECT, Field, Schema
 from ..errors import SchemaError
 from ..options import FixedSizeOptions
 from . import kernels, padding
@@ -28,7 +28,6 @@ class _Binding(NamedTuple):
     tensors: list[Tensor]
     pointers: list[int]
     table: np.ndarray
-    totals: np.ndarray
     #: The fields that torch must copy: those with a gradient, on a device, or deferred.
     foreign: set[int]
 
@@ -86,7 +85,6 @@ class Assembler:
             columns.starts,
             columns.part_rows,
             binding.table,
-            binding.totals,
             outputs,
             tables,
         )
@@ -112,8 +110,8 @@ class Assembler:
         field, column = columns.schema.fields[number], columns.parts[0][number]
         if isinstance(column, Deferred):
             if len(groups) == 1 and len(groups[0]) == len(columns) and len(columns.parts) == 1:
-                rows = len(columns) if field.axis < 0 else int(columns.starts[-1, field.axis])
-                column.write(out=padded[: rows * field.unit])
+                rows = len(groups[0]) if field.axis == GRAPHS else columns.starts.item(-1, field.axis)
+                column.write(out=padded.narrow(0, 0, rows * field.unit))
                 return padded
             columns.parts[0][number] = column.write()
         pieces = []
@@ -173,7 +171,7 @@ class BatchBuilder:
 
 
 def index_error(schema: Schema, field: Field, graph: int, value: int, target: int, limit: int) -> SchemaError:
-    rows = "graph" if target < 0 else schema.axes[target].label
+    rows = "graph" if target == GRAPHS else schema.axes[target].label
     return SchemaError(
         f"In graph {graph}, {field.label} holds the index {value}, but the graph has {limit} {rows}.\n"
         "Mend the graph. If the attribute is no index, rename it or make __inc__ return 0 for it."
@@ -185,19 +183,17 @@ def _pointers(tensors: list[Tensor]) -> list[int]:
 
 
 def _bind(columns: Columns) -> _Binding:
-    tensors, foreign = [], set()
-    rows: list[int] = []
+    tensors, pointers, foreign = [], [], set()
+    cells: list[int] = []
     for part in columns.parts:
         for number, column in enumerate(part):
-            if isinstance(column, Tensor) and column.is_cpu and not column.requires_grad:
-                tensors.append(column)
-                rows += column.data_ptr(), column.numel() * column.element_size()
-            else:
-                rows += 0, 0
-                if isinstance(column, (Tensor, Deferred)):
-                    foreign.add(number)
-    ends = columns.part_rows[1:] - 1
-    totals = np.empty((len(ends), columns.starts.shape[1] + 1), dtype=np.int64)
-    totals[:, :-1], totals[:, -1] = columns.starts[ends], ends - columns.part_rows[:-1]
-    table = np.array(rows, dtype=np.int64).reshape(len(columns.parts), len(columns.schema.fields), 2)
-    return _Binding(columns, tensors, _pointers(tensors), table, totals, foreign)
+            if type(column) is not list and isinstance(column, (Deferred, Tensor)):
+                if type(column) is not Deferred and column.is_cpu and not column.requires_grad:
+                    tensors.append(column)
+                    pointers.append(column.data_ptr())
+                    cells += pointers[-1], column.numel() * column.element_size() if kernels.CHECKED else 0
+                    continue
+                foreign.add(number)
+            cells += 0, 0
+    table = np.array(cells, dtype=np.int64).reshape(len(columns.parts), len(columns.schema.fields), 2)
+    return _Binding(columns, tensors, pointers, table, foreign)

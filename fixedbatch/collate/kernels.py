@@ -19,7 +19,7 @@ COPY, SHIFT, PAD, PAD_INDEX, MASK, ASSIGN, OFFSETS, IDS = range(8)
 #: What `assemble` returns.
 DONE, OVER_SIZE, BAD_INDEX, BAD_GRAPH, OUT_OF_BOUNDS = range(5)
 
-_CHECKED = os.environ.get("NUMBA_BOUNDSCHECK") == "1"
+CHECKED = os.environ.get("NUMBA_BOUNDSCHECK") == "1"
 #: Graphs lie scattered in memory, so the start of each is requested this many graphs before its copy.
 _AHEAD = 8
 _AHEAD_BYTES = 4096
@@ -52,6 +52,13 @@ _KIND, _OUTPUT, _AXIS, _SPAN, _WIDTH, _LANE, _FIELD, _TARGET, _FIRST, _STRIDE, _
 
 
 @subroutine
+def _length(starts: np.ndarray, part_rows: np.ndarray, part: int, axis: int) -> int:
+    """The steps of a part's columns along an axis."""
+    last = part_rows[part + 1] - 1
+    return starts[last, axis] if axis < starts.shape[1] else last - part_rows[part]
+
+
+@subroutine
 def _locate(
     ids: np.ndarray,
     index: np.ndarray,
@@ -78,7 +85,7 @@ def _locate(
             part, end = (middle, end) if part_rows[middle] <= row else (part, middle)
         for axis in range(axes):
             low, high = starts[row, axis], starts[row + 1, axis]
-            if not 0 <= low <= high <= starts[part_rows[part + 1] - 1, axis]:
+            if not 0 <= low <= high <= _length(starts, part_rows, part, axis):
                 return BAD_GRAPH
             table[axis, at + 1] = table[axis, at] + high - low
             table[axes + 1 + axis, at] = low
@@ -105,16 +112,25 @@ def _shift(to: int, source: int, count: int, stride: int, width: int, offset: in
 
 
 @subroutine
-def _gather(op: np.ndarray, to: int, count: int, columns: np.ndarray, totals: np.ndarray, table: np.ndarray) -> int:
+def _gather(
+    op: np.ndarray,
+    to: int,
+    count: int,
+    columns: np.ndarray,
+    starts: np.ndarray,
+    part_rows: np.ndarray,
+    table: np.ndarray,
+) -> int:
     """Run a `COPY` or a `SHIFT`. Returns the place of the first graph with a bad index, or -1."""
     kind, axis, span, width, lane = op[_KIND], op[_AXIS], op[_SPAN], op[_WIDTH], op[_LANE]
     field, target, first, stride = op[_FIELD], op[_TARGET], op[_FIRST], op[_STRIDE]
-    axes, step = totals.shape[1], span * width
+    axes, step = starts.shape[1] + 1, span * width
     offsets, origins, parts = table[axis], table[axes + axis], table[2 * axes]
     for at in range(-_AHEAD, count):
         if at + _AHEAD < count:
             soon = at + _AHEAD
-            source = columns[parts[soon], field, 0] + (lane * totals[parts[soon], axis] + origins[soon]) * step
+            skip = lane * _length(starts, part_rows, parts[soon], axis) + origins[soon]
+            source = columns[parts[soon], field, 0] + skip * step
             end = source + min((offsets[soon + 1] - offsets[soon]) * step, _AHEAD_BYTES)
             source -= source & 63
             while source < end:
@@ -125,9 +141,9 @@ def _gather(op: np.ndarray, to: int, count: int, columns: np.ndarray, totals: np
         base = columns[parts[at], field, 0]
         if base == 0:  # The caller copies this column itself.
             continue
-        source = base + (lane * totals[parts[at], axis] + origins[at]) * step
+        source = base + (lane * _length(starts, part_rows, parts[at], axis) + origins[at]) * step
         here, rows = to + offsets[at] * step, offsets[at + 1] - offsets[at]
-        if _CHECKED and source + rows * step > base + columns[parts[at], field, 1]:
+        if CHECKED and source + rows * step > base + columns[parts[at], field, 1]:
             return count
         if kind == COPY:
             copy(here, source, rows * step)
@@ -196,7 +212,6 @@ def assemble(
     starts: np.ndarray,
     part_rows: np.ndarray,
     columns: np.ndarray,
-    totals: np.ndarray,
     outputs: np.ndarray,
     tables: np.ndarray,
 ) -> int:
@@ -207,7 +222,6 @@ def assemble(
         names: What `graph_ids` says for each of `ids`.
         index, starts, part_rows: See `Columns`.
         columns: The address and the bytes of each part's columns.
-        totals: Each part's rows by axis, with its graphs last.
         outputs: The address of each output, and its bytes for one micro-batch.
         tables: Receives each micro-batch's offsets; see `_locate`.
 
@@ -226,10 +240,10 @@ def assemble(
             kind, output, axis, span, lane = op[_KIND], op[_OUTPUT], op[_AXIS], op[_SPAN], op[_LANE]
             step, real, rows = span * op[_WIDTH], table[axis, count], budget[axis]
             to = outputs[output, 0] + micro * outputs[output, 1] + lane * rows * step
-            if _CHECKED and kind != OFFSETS and (real > rows or (lane + 1) * rows * step > outputs[output, 1]):
+            if CHECKED and kind != OFFSETS and (real > rows or (lane + 1) * rows * step > outputs[output, 1]):
                 return OUT_OF_BOUNDS
             if kind <= SHIFT:
-                bad = _gather(op, to, count, columns, totals, table)
+                bad = _gather(op, to, count, columns, starts, part_rows, table)
                 if bad >= 0:
                     return BAD_INDEX | ((low + bad) * len(program) + number) << 3 if bad < count else OUT_OF_BOUNDS
             elif kind == PAD and op[_LENGTH] == 0:

@@ -4,32 +4,32 @@ from __future__ import annotations
 
 from typing import Any
 
-from torch_geometric.data.storage import EdgeStorage, GlobalStorage, NodeStorage
+from torch_geometric.data.storage import BaseStorage, EdgeStorage, GlobalStorage, NodeStorage
 
 from .. import pyg
 from ..data.sampled import COUNTS, SEEDS
 
 
-class _Guard:
+class _Guard(BaseStorage):
     def __getattr__(self, key: str) -> Any:
-        if key in COUNTS and key not in self:  # type: ignore[attr-defined]
+        if key in COUNTS and key not in self:
             # Not an AttributeError: `getattr(batch, "batch_size", None)` would then slice nothing off.
             raise RuntimeError(
                 f"{key} differs from batch to batch, so a static batch does not have it.\n"
                 f"Use {SEEDS} to pick the seeds, and nodes_mask and edges_mask for the rest."
             )
-        return super().__getattr__(key)  # type: ignore[misc]
+        return super().__getattr__(key)
 
 
-class SampledGlobalStorage(_Guard, GlobalStorage):
+class SampledGlobalStorage(GlobalStorage, _Guard):
     pass
 
 
-class SampledNodeStorage(_Guard, NodeStorage):
+class SampledNodeStorage(NodeStorage, _Guard):
     pass
 
 
-class SampledEdgeStorage(_Guard, EdgeStorage):
+class SampledEdgeStorage(EdgeStorage, _Guard):
     pass
 
 

@@ -150,4 +150,6 @@ def as_column(field: Field, tensor: Tensor) -> Tensor:
         tensor = tensor.as_tensor()  # An EdgeIndex: its sort order and sizes do not survive padding.
     if field.targets and not tensor.is_cpu:
         tensor = tensor.cpu()
-    return tensor.resolve_conj().resolve_neg().contiguous()
+    if tensor.is_neg() or tensor.is_conj():
+        tensor = tensor.resolve_conj().resolve_neg()
+    return tensor.contiguous()

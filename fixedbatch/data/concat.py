@@ -29,6 +29,11 @@ def require(condition: Any) -> None:
 
 def concat(field: Field, pieces: list[Any], defer: bool) -> tuple[Any, list[int]]:
     """The column of a field, and each piece's rows. With `defer`, the column is read once, and soon."""
+    first = pieces[0]
+    if len(pieces) == 1 and defer and field.form == CAT and first.dim() > field.dim:
+        require(first.dtype == field.dtype)
+        rows = [first.size(field.dim)]
+        return _checked(field, first, rows[0]), rows
     if len(pieces) > 8:
         _warm(np.fromiter(map(_handle, pieces), np.int64, len(pieces)))
     require(set(map(_dtype, pieces)) == {field.dtype})
@@ -49,7 +54,7 @@ def concat(field: Field, pieces: list[Any], defer: bool) -> tuple[Any, list[int]
         return Deferred(partial(torch.cat, pieces)), rows
     if type(pieces[0]) is not Tensor:
         pieces = [as_column(field, piece) for piece in pieces]
-    column = pieces[0] if len(pieces) == 1 and defer else torch.cat(pieces, field.dim)
+    column = torch.cat(pieces, field.dim)
     if total == 0 and column.shape == (0,):
         column = column.reshape(*field.outer, 0, *field.inner)
     return _checked(field, column, total), rows

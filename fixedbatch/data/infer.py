@@ -155,8 +155,8 @@ class _Inference:
 
     def _is_malformed(self, seen: SeenField, usual: _Group) -> bool:
         """Whether a standard key has a wrong length in some graphs, rather than an axis of its own."""
-        if seen.field.name not in pyg.NODE_KEYS | pyg.EDGE_KEYS:
-            return False
+        if seen.field.name not in (pyg.NODE_KEYS | pyg.EDGE_KEYS) - {"n_id", "e_id"}:
+            return False  # Transforms that add nodes or edges leave a sampler's ids as they were.
         stock = self.survey.data_class in (Data, HeteroData)
         return stock or bool((seen.lengths == usual.lengths).mean() > 0.9)
 

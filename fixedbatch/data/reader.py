@@ -21,13 +21,16 @@ from .survey import ignored_keys, increments, node_counts, survey
 class Reader:
     """Concatenates graphs field by field, checking them against a schema as cheaply as it can."""
 
-    def __init__(self, schema: Schema, exclude: Collection[str]) -> None:
+    def __init__(self, schema: Schema, exclude: Collection[str], scanned: bool = False) -> None:
+        """If these very graphs were `scanned`, `__inc__` is called only for counts that nothing else gives."""
         self.schema, self.exclude = schema, exclude
+        counted = {NOWHERE, *(field.axis for field in schema.fields), *(store.nodes for store in schema.stores)}
         self._stores = [_StoreReader(schema, store, exclude) for store in schema.stores]
         self._asks = [
-            (number, field)
-            for number, field in enumerate(schema.fields)
-            if field.targets and pyg.stock_targets(schema.data_class, field.store, paths.rule_key(field.path)) is None
+            field
+            for field in schema.fields
+            if (set(field.targets) - counted if scanned else field.targets)
+            and pyg.stock_targets(schema.data_class, field.store, paths.rule_key(field.path)) is None
         ]
 
     def read(self, graphs: Sequence[Any], ids: Any, defer: bool = False) -> Columns:
@@ -55,7 +58,7 @@ class Reader:
         if len(self._stores) > 1 and types != pyg.count_types(graphs):
             known = {store.key for store in schema.stores}
             require(not any(len(s) for g in graphs for key, s in pyg.stores(g).items() if key not in known))
-        for _, field in self._asks:
+        for field in self._asks:
             self._ask_increments(field, graphs, sizes)
         starts = np.zeros((len(graphs) + 1, len(schema.axes)), dtype=np.int64)
         for axis in range(len(schema.axes)):

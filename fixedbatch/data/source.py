@@ -84,7 +84,7 @@ class Source:
         if self._fingerprint is None or schema != self.schema or not np.array_equal(sizes, self.sizes):
             self.schema: Schema | None = schema
             self.sizes: np.ndarray = sizes
-        self._reader = Reader(schema, self.exclude) if schema else None
+        self._reader = Reader(schema, self.exclude, self._calm and self.exact) if schema else None
         self._fingerprint, self._held = fingerprint, selection
 
     def read(self, ids: np.ndarray, seed: int) -> Columns:

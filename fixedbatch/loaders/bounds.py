@@ -46,16 +46,16 @@ def _counts(loader: Any) -> dict[tuple[str, Any], int] | None:
     parent = parent_of(loader)
     if parent is None or getattr(loader, "transform", None) or getattr(loader, "transform_sampler_output", None):
         return None
+    if isinstance(loader, loaders.ClusterLoader) and loader.batch_size:
+        partition = loader.cluster_data.partition
+        nodes, edges = partition.partptr.diff(), partition.indptr[partition.partptr].diff()
+        return {(NODE, None): _top(nodes, loader.batch_size), (EDGE, None): _top(edges, loader.batch_size)}
     graph = _Graph(parent)
     if isinstance(loader, (loaders.NodeLoader, loaders.LinkLoader)):
         sampler = getattr(loader, "node_sampler", None) or loader.link_sampler
         if not loader.batch_size:
             return None
         return graph.fan_out(sampler, _seeds(loader)) if type(sampler) is NeighborSampler else graph.induced({})
-    if isinstance(loader, loaders.ClusterLoader) and loader.batch_size:
-        partition = loader.cluster_data.partition
-        nodes, edges = partition.partptr.diff(), partition.indptr[partition.partptr].diff()
-        return {(NODE, None): _top(nodes, loader.batch_size), (EDGE, None): _top(edges, loader.batch_size)}
     if isinstance(loader, loaders.RandomNodeLoader):
         return graph.induced(dict.fromkeys(graph.nodes, loader.batch_size or 0))
     if isinstance(loader, loaders.GraphSAINTSampler):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from contextlib import nullcontext
 from typing import Any, Collection, Iterator, Mapping
 
 import numpy as np
@@ -12,19 +13,20 @@ from ..collate.collater import GraphPadder
 from ..collate.padder import Style
 from ..collate.seeds import mark_sampled
 from ..data.batches import largest_batch
+from ..data.columns import Columns
 from ..data.randomness import seeded
-from ..data.sampled import SEEDS, graphs_in
+from ..data.sampled import RAGGED, SEEDS, graphs_in
 from ..data.scan import length_of
 from ..data.schema import Schema, require_schema
 from ..data.source import key_set, with_headroom
 from ..options import FixedSizeOptions
-from ..planning.plan import running_total
 from ..planning.report import Report
 from ..planning.rng import derive_seed
 from ..planning.strategies import FixedSizeStrategy, OverSizeStrategy
 from .bounds import safe_load, steady_seeds
 from .clock import Clock
 from .ledger import Ledger
+from .neighbors import Neighborhoods
 from .team import team_of
 
 #: Batches looked at for the schema, and for a budget where no bound exists.
@@ -91,10 +93,21 @@ class PaddedLoader:
         seeds = steady_seeds(self.inner) if batches is not None and batches % team.group == 0 else None
         seed, done = derive_seed(*self._clock.start()), 0
         self._ledger.open(observe=True)
-        for groups in self._steps(seed):
+        direct = Neighborhoods.serves(self.inner, schema)
+        for items in self._steps(Neighborhoods(self.inner, schema) if direct else self.inner, seed):
+            groups = [[item] if direct else graphs_in(item) for item in items]
             graphs = [graph for group in groups for graph in group]
-            names, done = np.arange(done, done + len(graphs)), done + len(graphs)
-            batch = self._padder.pad(graphs, running_total([*map(len, groups)]), names, seed + done)
+            bounds = np.array(
+                [0, *itertools.accumulate(map(len, groups)), *[len(graphs)] * (team.repeats - len(items))]
+            )
+            places = np.arange(len(graphs))
+            if direct and graphs:
+                batch = self._padder.engine([])[1].pad(
+                    Columns.concat(graphs), places, bounds, places + done, seed + done
+                )
+            else:
+                batch = self._padder.pad(graphs, bounds, places + done, seed + done)
+            done += len(graphs)
             if sampled:
                 mark_sampled(batch, seeds)
             self._ledger.enter(batch)
@@ -110,25 +123,15 @@ class PaddedLoader:
             report.suggestion = "FixedSizeOptions.from_loader(loader.inner), with an over_size_strategy that trims"
         return report
 
-    def _steps(self, seed: int) -> Iterator[list[list[Any]]]:
-        """This host's micro-batches, step by step. Hosts sample alike, and each keeps its share."""
-        team, items = self._team, self._items(seed)
-        while step := list(itertools.islice(items, team.group)):
-            mine = [graphs_in(item) for item in step[team.rank :: team.ranks]]
-            yield mine + [[]] * (team.repeats - len(mine))
-
-    def _items(self, seed: int) -> Iterator[Any]:
-        if self._team.seed is None:
-            yield from self.inner
-            return
-        with seeded(seed):
-            items = iter(self.inner)
+    def _steps(self, loader: Any, seed: int) -> Iterator[list[Any]]:
+        """This host's items, step by step. Given a seed, hosts sample alike, and each keeps its share."""
+        team, items = self._team, _lazily(loader)
         while True:
-            with seeded(seed := derive_seed(seed)):
-                item = next(items, None)
-            if item is None:
+            with nullcontext() if team.seed is None else seeded(seed := derive_seed(seed)):
+                step = list(itertools.islice(items, team.group))
+            if not step:
                 return
-            yield item
+            yield step[team.rank :: team.ranks]
 
     def _complete(self, given: FixedSizeOptions | None) -> FixedSizeOptions:
         """Options with a schema, and with a budget for every axis."""
@@ -144,16 +147,22 @@ class PaddedLoader:
                 options = FixedSizeOptions.above(schema, *bound)
             else:
                 options = given.copy()
-                seen = FixedSizeOptions.above(schema, load, count).extra_sizes
-                for axis in (axis for axis in schema.axes if axis.kind == EXTRA):
-                    if not any(name in options.extra_sizes for name in axis.names):
-                        options.extra_sizes[axis.name] = seen[axis.name]
+                self._add_extra_sizes(options, schema, load)
                 options.schema = schema
         if any(field.name == "batch" for field in schema.fields):
             # In a disjoint sample, pad nodes belong to a seed past the last.
             budget = zip(schema.axes, options.budget(schema).rows.tolist())
             options.pad_values.setdefault("batch", max((rows for a, rows in budget if "input_id" in a.keys), default=0))
         return options
+
+    def _add_extra_sizes(self, options: FixedSizeOptions, schema: Schema, load: np.ndarray) -> None:
+        """The first batch has the most seeds and labels. Any other further axis is sampled at length."""
+        extras = [(at, axis) for at, axis in enumerate(schema.axes) if axis.kind == EXTRA]
+        missing = [(at, axis) for at, axis in extras if not any(name in options.extra_sizes for name in axis.names)]
+        if any(set(axis.keys).isdisjoint((*RAGGED, "edge_label_index")) for _, axis in missing):
+            wider = self._sample(_BUDGET_BATCHES, options)
+            load = with_headroom(wider[1] if wider[0] == schema else load)
+        options.extra_sizes.update({axis.name: int(load[at]) + 1 for at, axis in missing})
 
     def _sample(self, batches: int, given: FixedSizeOptions | None) -> tuple[Schema, np.ndarray, int]:
         items = self.inner
@@ -163,3 +172,7 @@ class PaddedLoader:
         with seeded(0):
             first = itertools.islice(items, batches)
             return largest_batch(first, self.inner, self._exclude, self._axes, given.extra_sizes if given else ())
+
+
+def _lazily(loader: Any) -> Iterator[Any]:
+    yield from loader

@@ -1,0 +1,67 @@
+"""Whole shuffled epochs beside PyG, jraph and a plain copy; then fill, randomness and start-up."""
+
+from __future__ import annotations
+
+import tracemalloc
+from pathlib import Path
+from typing import Any, Iterator
+
+import numpy as np
+from torch_geometric.data import Data
+from torch_geometric.loader import DataLoader
+
+from fixedbatch import FixedSizeDataLoader, GraphStore
+
+from ..datasets import collections, in_memory
+from ..peers import JraphLoader
+from ..timing import epoch, plain_copy, print_table, race, seconds
+
+
+def run(files: list[Path]) -> None:
+    for name, graphs in collections(files):
+        dataset = in_memory(graphs)
+        header = ["source", "batch_size", "graphs a second", "µs a batch", "x PyG", "x jraph", "x a copy's time"]
+        print_table(f"{name}: speed", header, speed(graphs, dataset))
+        header = ["batch_size", "node fill", "edge fill", "meetings / chance", "short batch / mean", "ms to make", "KB"]
+        print_table(f"{name}: batches", header, (quality(dataset, batch_size) for batch_size in (32, 128)))
+
+
+def speed(graphs: list[Data], dataset: Any) -> Iterator[list[Any]]:
+    store = GraphStore.from_dataset(graphs)
+    for batch_size in (128, 32):
+        sources = {"InMemoryDataset": dataset, "GraphStore": store, "list": graphs}
+        ours = {name: FixedSizeDataLoader(source, batch_size, shuffle=True) for name, source in sources.items()}
+        jobs = {name: epoch(loader) for name, loader in ours.items()}
+        jobs["PyG"] = epoch(DataLoader(dataset, batch_size - 1, shuffle=True))
+        jobs["PyG list"] = epoch(DataLoader(graphs, batch_size - 1, shuffle=True))
+        jobs["jraph"] = epoch(JraphLoader(graphs, ours["list"].fixed_size_options))
+        jobs["copy"] = plain_copy(ours["list"])
+        times = race(jobs)
+        for name, loader in ours.items():
+            spent, pyg = times[name], times["PyG list" if name == "list" else "PyG"]
+            ratios = [f"{ratio:.1f}" for ratio in (pyg / spent, times["jraph"] / spent, spent / times["copy"])]
+            yield [name, batch_size, f"{len(graphs) / spent:,.0f}", f"{spent / len(loader) * 1e6:.0f}", *ratios]
+
+
+def quality(dataset: Any, batch_size: int, epochs: int = 100) -> list[Any]:
+    making = seconds(lambda: FixedSizeDataLoader(dataset, batch_size, shuffle=True))
+    tracemalloc.start()
+    loader = FixedSizeDataLoader(dataset, batch_size, shuffle=True)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    masks = [(batch.nodes_mask.float().mean(), batch.edges_mask.float().mean()) for batch in loader][:-1]
+    plans = [[np.array(ids) for ids in loader.batch_sampler] for _ in range(epochs)]
+    nodes = dataset.slices["x"].diff().numpy()
+    short = np.mean([nodes[plan[-1]].mean() for plan in plans]) / nodes.mean()
+    meetings = np.mean([meetings_over_chance(*pair) for pair in zip(plans[:20], plans[1:])])
+    fills = [f"{fill:.2%}" for fill in np.mean(masks, axis=0)]
+    return [batch_size, *fills, f"{meetings:.2f}", f"{short:.2f}", f"{making * 1e3:.0f}", f"{held / 1e3:,.0f}"]
+
+
+def meetings_over_chance(first: list[np.ndarray], second: list[np.ndarray]) -> float:
+    """Pairs that share a batch in both epochs, over the number that independent shuffles would give."""
+    counts = np.array([len(ids) for ids in first])
+    graphs, pairs = counts.sum(), (counts * (counts - 1)).sum()
+    labels = [np.repeat(np.arange(len(counts)), counts)[np.argsort(np.concatenate(plan))] for plan in (first, second)]
+    both = np.unique(labels[0] * len(counts) + labels[1], return_counts=True)[1]
+    return float((both * (both - 1)).sum() / (pairs / graphs * pairs / (graphs - 1)))
