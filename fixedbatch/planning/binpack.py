@@ -14,6 +14,8 @@ from .rng import derive_seed
 
 #: Sizes stay below this, so that sums over billions of graphs fit 64 bits.
 MAX_SIZE = 2**40
+#: Past this many graphs, one deal a quarter of a percent above the bound is all that is tried.
+_MANY = 500_000
 
 
 def pack(sizes: Any, capacity: Any, *, max_items: int | None = None, seed: int = 0) -> list[np.ndarray]:
@@ -71,9 +73,9 @@ def fewest_batches(dealer: Dealer, seed: int = 0, effort: float = 1) -> Plan:
     if len(sizes) == 0:
         return chunks(NO_IDS, 1)
     bound = lower_bound(sizes, capacity, slots)
-    best, failed = _deal_and_spill(dealer, bound, seed, effort), bound
-    # Each further deal costs as much as the first, and on large inputs gains a vanishing share.
-    for attempt in range(min(6, 500_000 // len(sizes))):
+    failed = bound + bound // 400 * (len(sizes) > _MANY)
+    best = _deal_and_spill(dealer, failed, seed, effort)
+    for attempt in range(min(6, _MANY // len(sizes))):
         if best.num_batches - failed < 2:
             break
         target = failed + max(1, (best.num_batches - failed) // 3)
@@ -81,7 +83,7 @@ def fewest_batches(dealer: Dealer, seed: int = 0, effort: float = 1) -> Plan:
         if plan.num_batches > target:
             failed = target
         best = min(best, plan, key=lambda candidate: candidate.num_batches)
-    if best.num_batches > bound + bound // 200:
+    if best.num_batches > bound + bound // (50 if len(sizes) > _MANY else 200):
         greedy = largest_first(sizes, capacity, slots)
         if greedy.num_batches < best.num_batches:
             return dealer.reshuffle(greedy, 0, seed)

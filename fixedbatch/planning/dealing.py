@@ -51,15 +51,15 @@ class Dealer:
         rows = np.arange(len(order))
         load = Plan(rows, first).loads(dealt)
         movable = start[-1] > len(order)
-        cells = np.zeros(start[-1], dtype=np.int64) if movable else rows
-        if movable:
-            cells[_occupied(count, width)] = rows
+        cells = np.zeros(start[-1], dtype=np.uint32)
+        cells[_occupied(count, width) if movable else slice(None)] = rows
+        del rows
         weight = np.maximum(1, 2**24 // np.maximum(self.capacity, 1))
-        visits = int(effort * (min(2_000 + 40 * len(order), 400_000) + len(order)))
+        visits = int(effort * (min(2_000 + 40 * len(order), 400_000) + len(order) * 2 // 3))
         scratch = np.zeros((axes + 1, batches + 1), dtype=np.int64), np.zeros(axes + 1, dtype=np.int64)
         partners = batches if use_tail else body
         swaps.balance(dealt, cells, start, count, load, self.capacity, weight, partners, visits, state, *scratch)
-        del dealt, rows
+        del dealt
         if movable:
             cells = cells[_occupied(count, width)]
         return Deal(Plan.of_counts(order[cells], count), largest(load) > self.capacity)

@@ -34,7 +34,8 @@ class Plan(NamedTuple):
         return self.ids[self.bounds[number] : self.bounds[number + 1]]
 
     def batches(self) -> list[np.ndarray]:
-        return np.split(self.ids, self.bounds[1:-1]) if self.num_batches else []
+        bounds = self.bounds.tolist()
+        return [self.ids[low:high] for low, high in zip(bounds, bounds[1:])]
 
     def head(self, num_batches: int) -> Plan:
         return Plan(self.ids[: self.bounds[num_batches]], self.bounds[: num_batches + 1], self.skipped)

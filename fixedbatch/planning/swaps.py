@@ -44,7 +44,7 @@ def balance(
     for an empty slot. `lists` (axes + 1 by batches) and `lengths` (axes + 1) are scratch space.
     """
     batches, axes = load.shape
-    nothing = len(sizes) - 1
+    nothing = np.int64(len(sizes) - 1)
     least, patience, give_up = -1, effort // 4, 0
     while True:
         # List `axis` holds the batches with room on that axis, and the last list those that overflow.
@@ -95,8 +95,8 @@ def balance(
                 best, mine, theirs = before + 1, -1, -1
                 for _ in range(_TRIES):
                     here, there = start[batch] + draw(state, count[batch]), draw(state, choices)
-                    given = cells[here]
-                    taken = cells[start[other] + there] if there < count[other] else nothing
+                    given = np.int64(cells[here])
+                    taken = np.int64(cells[start[other] + there]) if there < count[other] else nothing
                     after = 0
                     for axis in range(axes):
                         change = sizes[given, axis] - sizes[taken, axis]
@@ -110,9 +110,9 @@ def balance(
                             break
                 if mine < 0:
                     continue
-                given, taken = cells[mine], nothing
+                given, taken = np.int64(cells[mine]), nothing
                 if theirs < count[other]:
-                    taken = cells[mine] = cells[start[other] + theirs]
+                    taken = cells[mine] = np.int64(cells[start[other] + theirs])
                 else:
                     count[batch] -= 1
                     count[other] += 1
