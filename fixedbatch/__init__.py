@@ -3,14 +3,14 @@
 from .collate.collater import FixedSizeCollater, make_exclude_keys
 from .collate.micro import micro_batches
 from .collate.unpad import unpad
-from .data.store import GraphStore
-from .errors import OverSizeError, OverSizeWarning, SchemaError
+from .errors import OverSizeError, OverSizeWarning, SchemaError, StoreError
 from .loaders.fixed import FixedSizeDataLoader
 from .loaders.packing_sampler import StreamPackingSampler
 from .loaders.padded import PaddedLoader
 from .loaders.subgraphs import FixedSizeClusterLoader, FixedSizeNeighborLoader
 from .options import FixedSizeOptions
 from .planning.strategies import FixedSizeStrategy, OverSizeStrategy
+from .store import GraphStore
 
 __version__ = "0.1.0"
 
@@ -27,6 +27,7 @@ __all__ = [
     "OverSizeWarning",
     "PaddedLoader",
     "SchemaError",
+    "StoreError",
     "StreamPackingSampler",
     "make_exclude_keys",
     "micro_batches",

@@ -14,6 +14,10 @@ class SchemaError(ValueError):
     """A graph's attributes differ from the other graphs', or cannot be given one shape."""
 
 
+class StoreError(ValueError):
+    """A store on disk is damaged, is from a later release, or does not go with the others."""
+
+
 class OverSizeWarning(UserWarning):
     """Graphs were skipped or trimmed, as the over-size strategy allows."""
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .. import pyg
 from ..data import paths
-from ..data.columns import Columns, Deferred
+from ..data.columns import Columns, Deferred, Mapped
 from ..data.schema import GRAPHS, OBJECT, Field, Schema
 from ..errors import SchemaError
 from ..options import FixedSizeOptions
@@ -183,17 +183,17 @@ def _pointers(tensors: list[Tensor]) -> list[int]:
 
 
 def _bind(columns: Columns) -> _Binding:
-    tensors, pointers, foreign = [], [], set()
+    tensors, foreign = [], set()
     cells: list[int] = []
     for part in columns.parts:
         for number, column in enumerate(part):
-            if type(column) is not list and isinstance(column, (Deferred, Tensor)):
-                if type(column) is not Deferred and column.is_cpu and not column.requires_grad:
-                    tensors.append(column)
-                    pointers.append(column.data_ptr())
-                    cells += pointers[-1], column.numel() * column.element_size() if kernels.CHECKED else 0
+            if isinstance(column, (Deferred, Tensor)):
+                if not isinstance(column, Deferred) and column.is_cpu and not column.requires_grad:
+                    if type(part) is not Mapped:
+                        tensors.append(column)
+                    cells += column.data_ptr(), column.numel() * column.element_size() if kernels.CHECKED else 0
                     continue
                 foreign.add(number)
             cells += 0, 0
     table = np.array(cells, dtype=np.int64).reshape(len(columns.parts), len(columns.schema.fields), 2)
-    return _Binding(columns, tensors, pointers, table, foreign)
+    return _Binding(columns, tensors, _pointers(tensors), table, foreign)

@@ -14,13 +14,11 @@ from typing import Any, Callable, Sequence
 import numpy as np
 import torch
 
+from ..dtypes import SHARED, numpy_dtype
+
 #: The batch in use, the one being made, and two that a prefetcher may hold.
 _MOST_FRAMES = 4
 _ALIGNMENT = 64
-_NUMPY_DTYPES = {
-    torch.from_numpy(np.zeros(0, dtype=code)).dtype: np.dtype(code)
-    for code in ["?", "u1", "i1", "i2", "i4", "i8", "f2", "f4", "f8", "c8", "c16"]
-}
 
 
 def _unwatched() -> None:
@@ -41,10 +39,9 @@ class Buffers:
     def __init__(self, shapes: Sequence[tuple[int, ...]], dtypes: Sequence[torch.dtype], repeats: int) -> None:
         self._arguments = (shapes, dtypes, repeats)
         self._shapes = [(shape[0] * repeats, *shape[1:]) for shape in shapes]
-        sizes = [torch.empty(0, dtype=dtype).element_size() for dtype in dtypes]
-        self._dtypes = [_NUMPY_DTYPES.get(dtype, np.dtype(f"i{min(size, 8)}")) for dtype, size in zip(dtypes, sizes)]
-        self._recast = [(at, dtype) for at, dtype in enumerate(dtypes) if dtype not in _NUMPY_DTYPES]
-        self._bytes = [math.prod(shape) * size for shape, size in zip(shapes, sizes)]
+        self._dtypes = list(map(numpy_dtype, dtypes))
+        self._recast = [(at, dtype) for at, dtype in enumerate(dtypes) if dtype not in SHARED]
+        self._bytes = [math.prod(shape) * dtype.itemsize for shape, dtype in zip(shapes, self._dtypes)]
         self._largest = int(np.argmax(self._bytes)) if shapes else 0
         self._frames: list[_Frame] = []
         self._lock = threading.Lock()

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..data.schema import GRAPHS, NOWHERE, Field
+from ..dtypes import numpy_dtype
 from ..errors import SchemaError
 from . import kernels
 from .kernels import Op
@@ -25,7 +26,7 @@ def write_program(layout: Layout, outputs: list[Output], pads: dict[int, Tensor]
     patterns = bytearray()
     for place, output in enumerate(outputs):
         field = output.field
-        size = torch.empty(0, dtype=field.dtype).element_size()
+        size = numpy_dtype(field.dtype).itemsize
         op = Op(0, place, field.axis % len(layout.rows), field.unit * math.prod(field.inner), size)
         if output.role == VALUE:
             _check_dtype(field, layout)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Collection, NamedTuple, Sequence
+from functools import cached_property
+from typing import Any, Callable, Collection, List, NamedTuple, Sequence
 
 import numpy as np
 import torch
@@ -19,6 +20,10 @@ class Deferred(NamedTuple):
 
     #: Takes `out=`, or makes the column.
     write: Callable[..., Tensor]
+
+
+class Mapped(List[Any]):
+    """A part whose columns are files. They never move, and must not be written to."""
 
 
 class Columns:
@@ -68,6 +73,10 @@ class Columns:
     def __len__(self) -> int:
         return len(self.index) or len(self.starts) - 1
 
+    @cached_property
+    def on_disk(self) -> bool:
+        return any(isinstance(part, Mapped) for part in self.parts)
+
     def rows(self, ids: np.ndarray | None = None) -> np.ndarray:
         if ids is None:
             return self.index if len(self.index) else np.arange(len(self))
@@ -87,7 +96,7 @@ class Columns:
         if not keys:
             return self
         schema, fields, axes = self.schema.without(keys)
-        parts = [[part[at] for at in fields] for part in self.parts]
+        parts = [type(part)(part[at] for at in fields) for part in self.parts]
         return Columns(schema, parts, np.ascontiguousarray(self.starts[:, axes]), self.part_rows, self.index)
 
     def gather(self, number: int, ids: np.ndarray) -> Any:
@@ -112,6 +121,9 @@ class Columns:
             first = self.starts[rows, field.axis]
             counts = self.starts[rows + 1, field.axis] - first
         column = column.write() if isinstance(column, Deferred) else column
+        if len(rows) and (np.diff(rows) == 1).all():
+            run = column.narrow(field.dim, int(first[0]), int(counts.sum()))
+            return run.clone(memory_format=torch.contiguous_format)
         wanted = np.repeat(first - running_total(counts)[:-1], counts) + np.arange(counts.sum())
         return column.index_select(field.dim, torch.from_numpy(wanted).to(column.device))
 

@@ -14,7 +14,7 @@ from .. import pyg
 from .merge import merge
 from .survey import Survey, survey
 
-_CHUNK_GRAPHS, _CHUNK_BYTES = 2048, 64 << 20
+_CHUNK_GRAPHS, CHUNK_BYTES = 2048, 64 << 20
 
 
 def is_indexed(dataset: Any) -> bool:
@@ -32,9 +32,9 @@ def length_of(dataset: Any) -> int | None:
         return None
 
 
-def with_progress(graphs: Iterable[Any], total: int | None, what: str, show: bool | None) -> Iterable[Any]:
+def progress(graphs: Iterable[Any] | None, total: int | None, what: str, show: bool | None) -> Any:
     """Show a progress bar: always, never, or with `show=None` once the pass has taken two seconds."""
-    return tqdm(graphs, desc=what, total=total, unit="graphs", disable=show is False, delay=0 if show else 2)
+    return tqdm(graphs, desc=what, total=total, unit=" graphs", disable=show is False, delay=0 if show else 2)
 
 
 def in_chunks(graphs: Iterable[Any]) -> Iterator[tuple[list[Any], range]]:
@@ -44,7 +44,7 @@ def in_chunks(graphs: Iterable[Any]) -> Iterator[tuple[list[Any], range]]:
         yield chunk, range(done, done + len(chunk))
         done += len(chunk)
         typical = max(map(_bytes, chunk[:8]))
-        count = max(1, min(_CHUNK_GRAPHS, 4 * count, _CHUNK_BYTES // (typical + 1)))
+        count = max(1, min(_CHUNK_GRAPHS, 4 * count, CHUNK_BYTES // (typical + 1)))
 
 
 def scan(
@@ -53,7 +53,7 @@ def scan(
     """Survey every graph, if there is any."""
     parts: list[Survey] = []
     types = 0
-    for chunk, ids in in_chunks(with_progress(graphs, total, "Scanning", progress_bar)):
+    for chunk, ids in in_chunks(progress(graphs, total, "Scanning", progress_bar)):
         parts.append(survey(chunk, ids, exclude))
         merge([parts[0], parts[-1]])  # Fail at the first graph that differs, not after the whole pass.
         if len(pyg.stores(parts[-1].example)) <= types:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -41,7 +42,7 @@ class Field:
     #: For an index, the axis that each element of `(*outer, *inner)` points into.
     targets: tuple[int, ...] = ()
     #: For an object, its class.
-    holds: Any = None
+    holds: Any = dataclasses.field(default=None, compare=False)
 
     @property
     def name(self) -> str:

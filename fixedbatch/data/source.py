@@ -18,7 +18,7 @@ from .measure import measure
 from .merge import merge
 from .randomness import seeded
 from .reader import Reader
-from .scan import graphs_of, is_indexed, length_of, scan, with_progress
+from .scan import graphs_of, is_indexed, length_of, progress, scan
 from .schema import Schema
 from .survey import Survey, survey
 from .views import unwrap, view
@@ -37,6 +37,7 @@ class Source:
         schema: `None` for an empty dataset.
         sizes: Graphs by axes.
         exact: Whether the sizes are those of every read, rather than upper bounds.
+        calm: Whether reading a graph runs no code of the user's.
         random: Whether a second read gave other sizes, so that `sizes` includes headroom.
     """
 
@@ -63,13 +64,11 @@ class Source:
 
     def refresh(self) -> None:
         """Notice edits to the dataset. `sizes` and `schema` stay the same objects while they hold."""
-        selection = unwrap(self.dataset)
-        leaves = selection.leaves()
-        count = length_of(self.dataset)
-        fingerprint = [count, *selection.fingerprint()]
+        selection, count = unwrap(self.dataset), length_of(self.dataset)
+        leaves, fingerprint = selection.leaves(), [count, *selection.fingerprint()]
         if fingerprint == self._fingerprint:
             return
-        self._calm = all(type(leaf) in (list, tuple, Columns, Collated) for leaf in leaves)
+        self.calm = all(type(leaf) in (list, tuple, Columns, Collated) for leaf in leaves)
         self.columns: Columns | None = None
         self.survey: Survey | None = None
         self.exact, self.random = True, False
@@ -84,8 +83,23 @@ class Source:
         if self._fingerprint is None or schema != self.schema or not np.array_equal(sizes, self.sizes):
             self.schema: Schema | None = schema
             self.sizes: np.ndarray = sizes
-        self._reader = Reader(schema, self.exclude, self._calm and self.exact) if schema else None
+        self._reader = Reader(schema, self.exclude, self.calm and self.exact) if schema else None
         self._fingerprint, self._held = fingerprint, selection
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.refresh()
+        state = {**vars(self), "_held": None, "survey": None, "_fingerprint": None}
+        return {**state, "columns": None, "sizes": None} if self.columns and self.columns.on_disk else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Files are mapped again. Any other dataset is a copy of the one that was scanned."""
+        vars(self).update(state)
+        if state["sizes"] is None:
+            self._preferred = self.schema
+            self.refresh()
+        else:
+            self._held = unwrap(self.dataset)
+            self._fingerprint = [length_of(self.dataset), *self._held.fingerprint()]
 
     def read(self, ids: np.ndarray, seed: int) -> Columns:
         """Ask the dataset for some graphs. Whatever is random about them follows `seed`."""
@@ -93,7 +107,7 @@ class Source:
         return self._reader.read(self._fetch(ids.tolist(), seed), ids, defer=True)
 
     def _fetch(self, ids: list[int], seed: int) -> Sequence[Any]:
-        with nullcontext() if self._calm else seeded(seed):
+        with nullcontext() if self.calm else seeded(seed):
             if getattr(type(self.dataset), "__getitems__", None):
                 return list(self.dataset.__getitems__(ids))
             return list(map(self.dataset.__getitem__, ids))
@@ -110,7 +124,7 @@ class Source:
         if self._given is not None:
             self.exact = False
             return schema, _given_sizes(self._given, schema, len(self.dataset))
-        if not self._calm and is_indexed(self.dataset) and self._varies(schema, sizes):
+        if not self.calm and is_indexed(self.dataset) and self._varies(schema, sizes):
             self.exact, self.random = False, True
             sizes = with_headroom(sizes)
         return schema, sizes
@@ -155,7 +169,7 @@ def columns_of(dataset: Any, exclude_keys: Any, axes: Any, progress_bar: bool | 
     columns = view(unwrap(dataset), exclude, axes or {}, progress_bar=progress_bar) if count else None
     if columns is not None:
         return columns
-    graphs = list(with_progress(graphs_of(dataset), count, "Reading", progress_bar))
+    graphs = list(progress(graphs_of(dataset), count, "Reading", progress_bar))
     found = scan(graphs, len(graphs), exclude, progress_bar)
     if found is None:
         raise ValueError("The dataset is empty, so it has no schema to store. Pass at least one graph.")

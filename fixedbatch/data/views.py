@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from typing import Any, Collection, Mapping, NamedTuple
 
 import numpy as np
@@ -10,12 +11,12 @@ from torch_geometric.data import InMemoryDataset
 
 from .. import pyg
 from ..errors import SchemaError
+from .columnar import ColumnarDataset, as_array
 from .columns import Columns
 from .in_memory import Collated, NotViewable
 from .infer import infer
 from .merge import merge
 from .schema import Schema
-from .store import GraphStore
 
 
 class Selection(NamedTuple):
@@ -30,7 +31,9 @@ class Selection(NamedTuple):
     def fingerprint(self) -> list[Any]:
         indices = self.indices
         if indices is not None and not isinstance(indices, range):
-            indices = list(indices) if isinstance(indices, (list, tuple)) else np.asarray(indices).tobytes()
+            indices = (
+                list(indices) if isinstance(indices, (list, tuple)) else zlib.crc32(np.ascontiguousarray(indices).data)
+            )
         below = [c.fingerprint() if isinstance(c, (Selection, Collated)) else id(c) for c in self.children]
         return [indices, *below]
 
@@ -41,11 +44,12 @@ def unwrap(dataset: Any) -> Selection:
         return Selection([unwrap(dataset.dataset)], dataset.indices)
     if _is_stock(dataset, ConcatDataset):
         return Selection([unwrap(each) for each in dataset.datasets])
-    for base in (InMemoryDataset, GraphStore):
-        if _is_stock(dataset, base, "get", "len", "indices", "__getitems__") and dataset.transform is None:
-            if base is GraphStore:
-                return Selection([dataset.columns], dataset.indices())
+    if isinstance(dataset, (ColumnarDataset, InMemoryDataset)) and dataset.transform is None:
+        base = ColumnarDataset if isinstance(dataset, ColumnarDataset) else InMemoryDataset
+        if _is_stock(dataset, base, "get", "len", "indices", "__getitems__"):
             inside = pyg.collated(dataset)
+            if base is ColumnarDataset:
+                return Selection([dataset.columns], dataset.indices())
             if inside and dataset.len() > 1:
                 return Selection([Collated(*inside, dataset.len())], dataset.indices())
     return Selection([dataset])
@@ -95,11 +99,9 @@ def _select(selection: Selection, columns: dict[int, Columns]) -> Columns | None
     if not present or (indices is not None and len(indices) == 0):
         return None
     joined = Columns.concat(present)
-    if isinstance(indices, range):
-        indices = None if indices == range(len(joined)) else np.arange(indices.start, indices.stop, indices.step)
-    if indices is None:
+    if indices is None or (isinstance(indices, range) and indices == range(len(joined))):
         return joined
-    ids = np.asarray(indices)
+    ids = as_array(indices)
     if ids.dtype.kind not in "iu" or ids.ndim != 1 or not -len(joined) <= ids.min() <= ids.max() < len(joined):
         raise NotViewable
     return joined.select(ids.astype(np.int64) % len(joined))

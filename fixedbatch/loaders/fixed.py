@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from functools import partial
 from typing import Any, Collection, Iterator, Mapping
 
@@ -22,8 +23,11 @@ from ..planning.strategies import FixedSizeStrategy, OverSizeStrategy
 from .advice import suggest
 from .ledger import Ledger
 from .order import Order
-from .parts import Feed, LazyDataset, StepSampler
+from .parts import Feed, LazyDataset
+from .prefetch import ahead, prefetch_depth, use_worker
+from .resume import check_state, make_state
 from .schedule import Schedule
+from .step_sampler import StepSampler, rebuildable
 from .stream import BatchStream, unchanged
 from .team import team_of
 
@@ -47,7 +51,8 @@ class FixedSizeDataLoader(DataLoader):
         axes: Overrides the axis of a key, as in `{"cell": "graph"}`.
         sizes: Each graph's sizes, or upper bounds on them, which saves the scan of the dataset: a dict such
             as `{"num_nodes": nodes, "num_edges": edges}`, or an array of graphs by axes.
-        **kwargs: Arguments of `torch.utils.data.DataLoader`, other than `collate_fn`.
+        **kwargs: Arguments of `torch.utils.data.DataLoader`, other than `collate_fn`; and PopTorch's `mode`
+            and `async_options`, which ask for prefetching.
 
     Example:
         >>> loader = FixedSizeDataLoader(graphs, batch_size=16, shuffle=True)
@@ -55,6 +60,7 @@ class FixedSizeDataLoader(DataLoader):
         1
     """
 
+    @rebuildable
     def __init__(
         self,
         dataset: Any,
@@ -84,19 +90,29 @@ class FixedSizeDataLoader(DataLoader):
         self.options, self.axes, self.sizes = options, axes, sizes
         self.padded_batch_size = _num_graphs(batch_size, fixed_size_options)
         samplers = kwargs.pop("sampler", None), kwargs.pop("batch_sampler", None)
-        order = Order.of(shuffle, *samplers, kwargs.pop("drop_last", False), strategy)
+        drop_last, self._depth = kwargs.pop("drop_last", False), prefetch_depth(kwargs)
+        rebuilt = getattr(samplers[1], "awaits_loader", None)
+        order = rebuilt.order if rebuilt is not None else Order.of(shuffle, *samplers, drop_last, strategy)
         team = team_of(options, order.distributed)
         style = Style(self.over_size_strategy, add_pad_masks, key_set("follow_batch", follow_batch), True, team.repeats)
         self._ledger = Ledger()
         self._order, self._team = order, team
         if isinstance(dataset, IterableDataset):
-            self._steps = None
-            parts = self._stream_parts(dataset, fixed_size_options, style)
-        else:
-            parts = self._indexed_parts(dataset, fixed_size_options, style, batch_size, kwargs.get("generator"))
-            self._steps = parts["batch_sampler"]
-        super().__init__(**parts, **kwargs)
-        vars(self)["drop_last"] = order.drop_last and self._steps is not None
+            self._steps: StepSampler | None = None
+            use_worker(kwargs, self._depth)
+            super().__init__(
+                self._make_stream(dataset, fixed_size_options, style), None, collate_fn=unchanged, **kwargs
+            )
+            return
+        schedule = self._make_schedule(dataset, fixed_size_options, style, batch_size, kwargs.get("generator"))
+        steps = self._steps = (StepSampler.make(order, self.padded_batch_size) if rebuilt is None else rebuilt).bind(
+            schedule
+        )
+        use_worker(kwargs, 0 if schedule.source.calm else self._depth)
+        batch_sampler = steps if rebuilt is None else samplers[1]
+        super().__init__(LazyDataset(dataset), batch_sampler=batch_sampler, collate_fn=self._feed, **kwargs)  # type: ignore[arg-type]
+        sampler = next(each for each in (order.distributed, order.sampler, steps.sampler) if each is not None)
+        vars(self).update(sampler=sampler, drop_last=order.drop_last)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         return self._stream_batches() if self._steps is None else self._planned_batches(self._steps)
@@ -116,6 +132,23 @@ class FixedSizeDataLoader(DataLoader):
         if hasattr(target, "set_epoch"):
             target.set_epoch(epoch)
 
+    def state_dict(self) -> dict[str, Any]:
+        """Where the loader stands, as plain values. All ranks have the same state."""
+        if self._steps is None:
+            return make_state(self._stream_setting(), 0, 0, self._resume_at or self._position)
+        return self._steps.schedule.latest_state()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Make the next iteration begin with the first batch that had not been delivered at `state_dict`.
+
+        A stream is read again from its start up to that batch.
+        """
+        if self._steps is None:
+            check_state(state, self._stream_setting())
+            self._resume_at = state["position"]
+        else:
+            self._steps.schedule.load(state)
+
     def report(self) -> Report:
         """The fill, the losses and their causes, for the latest epoch, or before any for the first."""
         ledger, strategy = self._ledger, self.fixed_size_strategy
@@ -129,13 +162,17 @@ class FixedSizeDataLoader(DataLoader):
         report.suggestion = suggest(report, schedule.source, schedule.planner, self._order)
         return report
 
-    def _indexed_parts(
+    def _make_schedule(
         self, dataset: Any, given: FixedSizeOptions | None, style: Style, batch_size: int | None, generator: Any
-    ) -> dict[str, Any]:
+    ) -> Schedule:
         order = self._order
         hints = {"ragged": given.extra_sizes, "schema": given.schema} if given else {}
         source = Source(dataset, self.exclude_keys, self.axes, sizes=self.sizes, **hints)
-        if order.distributed is not None and len(order.distributed.dataset) != len(source.sizes):
+        if (
+            order.distributed is not None
+            and order.users is None
+            and len(order.distributed.dataset) != len(source.sizes)
+        ):
             raise ValueError(
                 f"The DistributedSampler is for {len(order.distributed.dataset)} graphs, but the dataset has "
                 f"{len(source.sizes)}.\nMake it from the same dataset."
@@ -151,10 +188,9 @@ class FixedSizeDataLoader(DataLoader):
         self.fixed_size_options = given.copy()
         feed = self._feed = Feed(source, given, style._replace(advice=SKIP_ADVICE if source.exact else _SIZES_ADVICE))
         make_planner = partial(_planner, feed, self.fixed_size_strategy, order.drop_last)
-        steps = StepSampler(Schedule(source, make_planner, order, self._team, generator))
-        return {"dataset": LazyDataset(dataset), "batch_sampler": steps, "collate_fn": feed}
+        return Schedule(source, make_planner, order, self._team, generator)
 
-    def _stream_parts(self, dataset: Any, given: FixedSizeOptions | None, style: Style) -> dict[str, Any]:
+    def _make_stream(self, dataset: Any, given: FixedSizeOptions | None, style: Style) -> BatchStream:
         order = self._order
         if order._replace(drop_last=False) != Order() or self.sizes is not None or self._team.ranks > 1:
             raise ValueError(
@@ -177,37 +213,45 @@ class FixedSizeDataLoader(DataLoader):
             )
         self.fixed_size_options = given.copy()
         padder = GraphPadder(given, style, self.exclude_keys, None if self._scanned else self.axes)
-        stream = BatchStream(dataset, padder, self.fixed_size_strategy, order.drop_last)
-        return {"dataset": stream, "batch_size": None, "collate_fn": unchanged}
+        self._position = self._resume_at = 0
+        return BatchStream(dataset, padder, self.fixed_size_strategy, order.drop_last)
 
     def _planned_batches(self, steps: StepSampler) -> Iterator[Any]:
         schedule, ledger = steps.schedule, self._ledger
         epoch = schedule.start()
         ledger.open(observe=not schedule.source.exact or epoch.plan is None)
-        if self.num_workers or self.pin_memory:
-            steps.started = epoch
+        if self.num_workers or self.pin_memory or self.batch_sampler is not steps:
+            steps.started, self._feed.refreshed = epoch, True
             batches: Iterator[Any] = super().__iter__()
         else:  # Torch's iterator would cost as much as the batch itself.
-            make = self._feed.make
-            batches = (make(ids, bounds, seed) for ids, bounds, seed in epoch.steps())
-        try:
-            for batch in batches:
-                if epoch.skipped:
-                    ledger.skip(epoch.skipped)
-                ledger.enter(batch)
-                yield batch
-            ledger.skip(epoch.skipped)
-        finally:
-            schedule.running &= schedule.latest is not epoch
+            batches = itertools.starmap(self._feed.make, epoch.steps())
+            batches = ahead(batches, self._depth) if self._depth else batches
+        epoch.delivered = epoch.first
+        for batch in schedule.during(epoch, batches):
+            if epoch.skipped:
+                ledger.skip(epoch.skipped)
+            ledger.enter(batch)
+            epoch.delivered += 1
+            yield batch
+        ledger.skip(epoch.skipped)
+
+    def _stream_setting(self) -> dict[str, Any]:
+        strategy, options = self.fixed_size_strategy.name, self.fixed_size_options
+        budget = {name: repr(getattr(options, name)) for name in ("num_nodes", "num_edges", "num_graphs")}
+        return {"order": "streamed", "fixed_size_strategy": strategy, "num_workers": self.num_workers, **budget}
 
     def _stream_batches(self) -> Iterator[Any]:
         self._ledger.open(observe=True)
+        done, self._position, self._resume_at = self._resume_at, 0, 0
         for item in super().__iter__():
             if isinstance(item, Losses):
                 self._ledger.lose(item)
-            else:
-                self._ledger.enter(item)
+                continue
+            self._ledger.enter(item)
+            self._position += 1
+            if self._position > done:
                 yield item
+        self._position = 0
         if self._scanned and not self._ledger.seen and not self._order.drop_last:
             raise RuntimeError(
                 "The stream is empty after the scan for a budget, so it can be read only once.\n"

@@ -6,6 +6,7 @@ import itertools
 from typing import Any, Iterator, NamedTuple
 
 import numpy as np
+import torch
 from torch.utils.data import DistributedSampler
 
 from ..data.scan import length_of
@@ -44,6 +45,13 @@ class Order(NamedTuple):
     def users(self) -> Any:
         """The sampler or batch sampler whose order must be kept, if any."""
         return self.sampler if self.batch_sampler is None else self.batch_sampler
+
+    @property
+    def generator(self) -> Any:
+        """The torch generator that the user's sampler draws from, if it has one of its own."""
+        holders = self.users, getattr(self.users, "sampler", None)
+        found = (getattr(holder, "generator", None) for holder in holders)
+        return next((each for each in found if isinstance(each, torch.Generator)), None)
 
     def pieces(self, count: int) -> Iterator[Plan]:
         """What the user's sampler yields for a dataset of `count` graphs: all at once if it has a length."""

@@ -16,8 +16,8 @@ from ..planning.plan import totals
 from ..planning.planner import Planner
 from ..planning.strategies import FixedSizeStrategy, OverSizeStrategy
 from .order import Order
-from .parts import StepSampler
 from .schedule import Schedule
+from .step_sampler import StepIterator
 from .team import Team
 
 
@@ -54,22 +54,21 @@ class StreamPackingSampler(Sampler[List[int]]):
         self.max_num_graphs = whole_number("max_num_graphs", max_num_graphs, 1)
         self.max_num_nodes, self.max_num_edges = max_num_nodes, max_num_edges
         self._source, self._warned = Source(data_source), False
-        schedule = Schedule(self._source, self._make_planner, Order(sampler=base_sampler), Team(), None)
-        self._steps = StepSampler(schedule)
+        self._schedule = Schedule(self._source, self._make_planner, Order(sampler=base_sampler), Team(), None)
         self._make_planner()
 
     def __iter__(self) -> Iterator[list[int]]:
-        yield from map(list, self._steps)
-        epoch = self._steps.schedule.latest
+        yield from map(list, StepIterator(self._schedule))
+        epoch = self._schedule.latest
         if epoch is not None and epoch.skipped and not self._warned:
             self._warned = True
             warn_of_losses(epoch.skipped, [], "")
 
     def __len__(self) -> int:
-        return len(self._steps)
+        return len(self._schedule)
 
     def set_epoch(self, epoch: int) -> None:
-        self._steps.set_epoch(epoch)
+        self._schedule.set_epoch(epoch)
 
     def _make_planner(self) -> Planner:
         sizes, known = self._source.sizes, self._source.schema.axes if self._source.schema else ()

@@ -1,6 +1,6 @@
-"""The dataset, batch sampler and `collate_fn` of a loader.
+"""The dataset and the `collate_fn` of a loader.
 
-Torch's workers, and libraries that build a loader of their own from these three, get the same batches.
+Torch's workers, and libraries that build a loader of their own from these and its batch sampler, get the same batches.
 """
 
 from __future__ import annotations
@@ -8,12 +8,13 @@ from __future__ import annotations
 from typing import Any, Iterator, Sequence
 
 import numpy as np
+from torch.utils.data import get_worker_info
 
 from ..collate.collater import GraphPadder
 from ..collate.padder import Padder, Style
 from ..data.source import Source
 from ..options import FixedSizeOptions
-from .schedule import Epoch, Schedule, Ticket
+from .schedule import Ticket
 
 
 class Picks(Sequence[Any]):
@@ -78,7 +79,8 @@ class Feed:
     def __init__(self, source: Source, options: FixedSizeOptions, style: Style) -> None:
         self.source, self.options, self.style = source, options.copy(), style
         self._padder = Padder(source.schema, self.options, style) if source.schema else None
-        self._epoch_seed: int | None = None
+        #: Whether workers are forked after an epoch has started, and so after edits were noticed.
+        self.refreshed = False
 
     @property
     def padder(self) -> Padder:
@@ -105,34 +107,7 @@ class Feed:
         ticket = graphs.indices
         if not isinstance(ticket, Ticket):
             return self.make(np.arange(len(self.source.sizes))[list(ticket)], evenly, 0)
-        if ticket.epoch_seed != self._epoch_seed:
-            self._epoch_seed = ticket.epoch_seed
+        if not self.refreshed and get_worker_info() is not None:
+            self.refreshed = True
             self.source.refresh()
         return self.make(np.array(ticket, dtype=np.int64), ticket.bounds, ticket.seed)
-
-
-class StepSampler:
-    """Yields the indices of each step. An epoch starts when its first step is asked for, not at `iter()`."""
-
-    def __init__(self, schedule: Schedule) -> None:
-        self.schedule = schedule
-        #: An epoch that the loader has started, for torch's iterator to take up.
-        self.started: Epoch | None = None
-
-    def __len__(self) -> int:
-        return len(self.schedule)
-
-    def __iter__(self) -> Iterator[Ticket]:
-        epoch, self.started = self.started, None
-        if epoch is not None:
-            yield from epoch.tickets()
-            return
-        try:
-            yield from self.schedule.start().tickets()
-        finally:
-            self.schedule.running = False
-
-    def set_epoch(self, epoch: int) -> None:
-        self.schedule.clock.set_epoch(epoch)
-        if hasattr(self.schedule.order.users, "set_epoch"):
-            self.schedule.order.users.set_epoch(epoch)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import zlib
 from typing import Any, Callable, Iterable, Iterator, List
 
 import numpy as np
+import torch
 
 from ..data.randomness import seeded
 from ..data.scan import length_of
@@ -16,6 +18,7 @@ from ..planning.steps import close_steps, share_of, whole_steps
 from ..planning.strategies import FixedSizeStrategy, OverSizeStrategy
 from .clock import Clock
 from .order import Order
+from .resume import check_state, make_state
 from .team import Team
 
 
@@ -24,7 +27,6 @@ class Ticket(List[int]):
 
     bounds: np.ndarray
     seed: int
-    epoch_seed: int
 
 
 class Epoch:
@@ -37,7 +39,12 @@ class Epoch:
         self._pieces: Iterable[Plan] = [plans] if isinstance(plans, Plan) else plans
         #: Steps to pass over when resuming, and steps handed out so far, those included.
         self.first = self.position = 0
+        self.over = False
+        #: Steps that reached the user, where workers or a thread run ahead of those.
+        self.delivered: int | None = None
         self.skipped: list[int] = []
+        #: What it takes to get the same order from a user's sampler again, and to know that it is.
+        self.sampler_state: dict[str, Any] = {}
 
     def __len__(self) -> int:
         if self.plan is None:
@@ -55,11 +62,12 @@ class Epoch:
                 if done > self.first:
                     self.position = done
                     yield ids, bounds[at : at + repeats + 1], seed + done * stride
+        self.over = True
 
     def tickets(self) -> Iterator[Ticket]:
         for ids, bounds, seed in self.steps():
             ticket = Ticket(ids[bounds[0] : bounds[-1]].tolist())
-            ticket.bounds, ticket.seed, ticket.epoch_seed = bounds - bounds[0], seed, self.seed
+            ticket.bounds, ticket.seed = bounds - bounds[0], seed
             yield ticket
 
 
@@ -79,8 +87,11 @@ class Schedule:
         #: The epoch that was started last, and whether it is still being iterated.
         self.latest: Epoch | None = None
         self.running = False
-        #: The number of an epoch that was saved part-way, and its steps that were done.
-        self.resume_at = (-1, 0)
+        self._moved_on = False
+        self._loaded: dict[str, Any] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_planner": None, "_planned": None, "_upcoming": None, "latest": None, "running": False}
 
     @property
     def planner(self) -> Planner:
@@ -92,10 +103,76 @@ class Schedule:
     def start(self) -> Epoch:
         self.source.refresh()
         epoch = self._epoch(*self.clock.start())
-        if epoch.number == self.resume_at[0]:
-            epoch.first = epoch.position = self.resume_at[1]
-        self.latest, self.running, self._upcoming, self.resume_at = epoch, True, None, (-1, 0)
+        saved, self._loaded = self._loaded, None
+        if saved and saved["epoch"] == epoch.number:
+            if saved["position"] and not saved["finished"] and saved.get("order") != epoch.sampler_state.get("order"):
+                raise ValueError(
+                    "The sampler gives another order than when the state was saved, so the epoch cannot go on.\n"
+                    "Restore the sampler first, or let it draw from a torch generator."
+                )
+            epoch.first = epoch.position = saved["position"]
+        self.latest, self.running, self._upcoming, self._moved_on = epoch, True, None, False
         return epoch
+
+    def during(self, epoch: Epoch, items: Iterator[Any]) -> Iterator[Any]:
+        """Pass on an epoch's items, and note when it is over or given up."""
+        try:
+            yield from items
+        finally:
+            self.running &= self.latest is not epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        self.clock.set_epoch(epoch)
+        self._moved_on = not self.running
+        if hasattr(self.order.users, "set_epoch"):
+            self.order.users.set_epoch(epoch)
+
+    def state(self, epoch: Epoch | None) -> dict[str, Any]:
+        """The point that `epoch` has reached, or with `None` the start of the next."""
+        if epoch is None and self._loaded and self.clock.epoch == self._loaded["epoch"] + self._loaded["finished"]:
+            return dict(self._loaded)
+        if epoch is None:
+            planned = self._upcoming[1].sampler_state if self._upcoming else self._sampler_state()
+            return make_state(self._setting(), *self.clock.upcoming(), 0, finished=False, **planned)
+        position = epoch.position if epoch.delivered is None else epoch.delivered
+        finished = position == len(epoch) if epoch.plan is not None else epoch.over and position == epoch.position
+        return make_state(
+            self._setting(), epoch.loader_seed, epoch.number, position, finished=finished, **epoch.sampler_state
+        )
+
+    def latest_state(self) -> dict[str, Any]:
+        return self.state(None if self._moved_on else self.latest)
+
+    def load(self, state: dict[str, Any]) -> None:
+        """Go on from a state. After an epoch's last step comes the next epoch, unless `set_epoch` asks for it."""
+        self.source.refresh()
+        check_state(state, self._setting())
+        self.clock.seed, self._upcoming, self.latest, self.running = state["seed"], None, None, False
+        if "generator" in state:
+            self.order.generator.set_state(torch.tensor(list(bytes.fromhex(state["generator"])), dtype=torch.uint8))
+            if state["finished"]:
+                self._epoch(state["seed"], state["epoch"])  # Brings the generator to where that epoch left it.
+        self.set_epoch(state["epoch"] + state["finished"])
+        self._loaded = dict(state)
+
+    def _setting(self) -> dict[str, Any]:
+        planner, order, budget = self.planner, self.order, self.planner.budget
+        return {
+            "number of graphs": len(planner.sizes),
+            "checksum of the graphs' sizes": planner.checksum,
+            **{axis.setting: rows for axis, rows in zip(budget.axes, budget.rows.tolist())},
+            "num_graphs": budget.num_graphs,
+            "fixed_size_strategy": planner.strategy.name,
+            "over_size_strategy": planner.over_size.name,
+            "order": "sampled" if order.users is not None else "shuffled" if order.shuffle else "kept",
+            "drop_last": bool(order.drop_last),
+            "number of micro-batches": self.team.repeats,
+            "number of ranks": self.team.ranks,
+        }
+
+    def _sampler_state(self) -> dict[str, Any]:
+        generator = self.order.generator
+        return {} if generator is None else {"generator": generator.get_state().numpy().tobytes().hex()}
 
     def current(self) -> Epoch:
         """The epoch under way, or else the next."""
@@ -128,6 +205,7 @@ class Schedule:
         if self._upcoming is None or self._upcoming[0] != key:
             seed = derive_seed(loader_seed, number)
             plans: Plan | Iterator[Plan]
+            sampler_state = self._sampler_state()
             if self.order.shuffle:
                 plans = self._share(planner.shuffled(seed))
             elif self.order.users is None:
@@ -137,8 +215,9 @@ class Schedule:
             else:
                 with seeded(seed):
                     asked = [*self.order.pieces(len(planner.sizes)), chunks(NO_IDS, 1)][0]
-                plans = self._share(self._follow(asked, True))
+                plans, sampler_state["order"] = self._share(self._follow(asked, True)), zlib.crc32(asked.ids.data)
             self._upcoming = key, Epoch(loader_seed, number, plans, self.team)
+            self._upcoming[1].sampler_state = sampler_state
         return self._upcoming[1]
 
     def _in_order(self) -> Plan:

@@ -9,6 +9,7 @@ from torch_geometric.loader import ClusterLoader, NeighborLoader
 from ..options import FixedSizeOptions
 from ..planning.strategies import OverSizeStrategy
 from .padded import PaddedLoader
+from .prefetch import prefetch_depth, use_worker
 
 
 class FixedSizeNeighborLoader(PaddedLoader):
@@ -47,6 +48,7 @@ class FixedSizeNeighborLoader(PaddedLoader):
         axes: Mapping[Any, str] | None = None,
         **kwargs: Any,
     ) -> None:
+        use_worker(kwargs, prefetch_depth(kwargs))
         sampler = NeighborLoader(
             data,
             num_neighbors,
@@ -90,6 +92,7 @@ class FixedSizeClusterLoader(PaddedLoader):
         axes: Mapping[Any, str] | None = None,
         **kwargs: Any,
     ) -> None:
+        use_worker(kwargs, prefetch_depth(kwargs))
         padding = over_size_strategy, add_pad_masks, follow_batch, exclude_keys, options
         super().__init__(
             ClusterLoader(cluster_data, batch_size=batch_size, **kwargs), fixed_size_options, *padding, axes=axes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from functools import cached_property
 
 import numpy as np
@@ -79,6 +80,10 @@ class Planner:
         """The number of batches in every shuffled plan."""
         shuffler, _ = self._shuffler
         return shuffler.proof.num_batches - (self.drop_last and shuffler.tail > 0)
+
+    @cached_property
+    def checksum(self) -> int:
+        return zlib.crc32(np.ascontiguousarray(self.sizes).reshape(-1).data)
 
     def settle(self, plan: Plan) -> Plan:
         """Apply the over-size strategy to batches that are already chosen. Trimming is left for later."""

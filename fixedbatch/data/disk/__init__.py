@@ -1,0 +1,1 @@
+"""A `GraphStore` on disk. `docs/store.md` describes the format."""

@@ -1,0 +1,86 @@
+"""Opening a store as columns."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ... import literals
+from ...errors import StoreError
+from ..columns import Columns, Mapped
+from ..schema import OBJECT
+from . import manifest, npy
+from .write import OFFSETS
+
+
+class Shard(NamedTuple):
+    path: Path
+    manifest: manifest.Manifest
+
+    def check_current(self) -> None:
+        if manifest.read(self.path, self.manifest.schema.data_class) != self.manifest:
+            raise StoreError(f"{self.path} was written again after it was opened.\nOpen it again.")
+
+    def verify(self) -> None:
+        self.check_current()
+        self.columns()
+        for name, (_, checksum) in self.manifest.files.items():
+            npy.check(self._file(name), checksum)
+
+    def columns(self) -> Columns:
+        schema, count = self.manifest.schema, self.manifest.num_graphs
+        starts = self._offsets(OFFSETS, (count + 1, len(schema.axes)))
+        ends = [*starts[-1].tolist(), count]
+        part = Mapped()
+        for number, field in enumerate(schema.fields):
+            file = self._file(f"{number}.npy")
+            if field.form == OBJECT:
+                offsets = self._offsets(f"{number}.{OFFSETS}", (count + 1,))
+                part.append(_Objects(file, npy.map_array(file, torch.uint8, (int(offsets[-1]),)).numpy(), offsets))
+            else:
+                part.append(npy.map_array(file, field.dtype, field.shape(ends[field.axis])))
+        return Columns(schema, [part], starts)
+
+    def _file(self, name: str) -> Path:
+        return self.path / self.manifest.folder / Path(name).name
+
+    def _offsets(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        """Offsets decide what is read, so they are checked in full whenever a store is opened."""
+        offsets = npy.map_array(self._file(name), torch.int64, shape).numpy()
+        npy.check(self._file(name), self.manifest.files[name][1])
+        if offsets[:1].any() or (offsets[1:] < offsets[:-1]).any():
+            raise manifest.damaged(self._file(name), "its offsets do not rise from zero")
+        return offsets
+
+
+def join(shards: list[Shard]) -> Columns:
+    for shard in shards:
+        ours, theirs = shard.manifest.schema, shards[0].manifest.schema
+        if ours != theirs:
+            odd = [
+                field.label
+                for field in (*ours.fields, *theirs.fields)
+                if (field in ours.fields) != (field in theirs.fields)
+            ]
+            raise StoreError(
+                f"{shard.path} and {shards[0].path} differ in {odd[0] if odd else 'the order or axes of their keys'}.\n"
+                "Write the shards from graphs that agree, or open them apart and join them with ConcatDataset."
+            )
+    return Columns.concat([shard.columns() for shard in shards])
+
+
+class _Objects:
+    def __init__(self, file: Path, text: np.ndarray, offsets: np.ndarray) -> None:
+        self._file, self._text, self._offsets = file, text.data, offsets.data
+
+    def __getitem__(self, index: int) -> Any:
+        try:
+            return literals.decode(
+                json.loads(str(self._text[self._offsets[index] : self._offsets[index + 1]], "ascii"))
+            )
+        except (LookupError, TypeError, ValueError) as error:
+            raise manifest.damaged(self._file, f"entry {index} cannot be read") from error
