@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import copy
 import traceback
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Sequence
 
 import torch
 import torch_geometric
-from torch import Tensor
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException, FakeTensorMode
-from torch.nn import Module
-from torch.nn.modules.module import register_module_forward_pre_hook
-from torch_geometric.data.data import BaseData
 
-from .collate.tensors import map_leaves
+from .sandbox import map_tensors, sandbox
 
 _TORCH, _PYG, _OURS = (Path(file).parent for file in (torch.__file__, torch_geometric.__file__, __file__))
 #: What torch says, in errors of no class of their own, when the values of a fake tensor are asked for.
@@ -47,7 +41,7 @@ def find_dynamic_shape(function: Callable[..., Any], *args: Any, **kwargs: Any) 
     mode = FakeTensorMode(allow_non_fake_inputs=True)
     fake_args, fake_kwargs = map_tensors((args, kwargs), mode.from_tensor)
     try:
-        with _modules_restored(mode, getattr(function, "__self__", function), *args, *kwargs.values()), mode:
+        with sandbox([getattr(function, "__self__", function), *args, *kwargs.values()], mode.from_tensor), mode:
             function(*fake_args, **fake_kwargs)
     except (DataDependentOutputException, DynamicOutputShapeException) as error:
         return _describe(error, str(error.func))
@@ -58,61 +52,15 @@ def find_dynamic_shape(function: Callable[..., Any], *args: Any, **kwargs: Any) 
     return None
 
 
-def map_tensors(value: Any, function: Callable[[Tensor], Any]) -> Any:
-    """A copy of nested tuples, lists, dicts and graphs, with `function` applied to each tensor."""
-    if isinstance(value, Tensor):
-        return function(value)
-    if isinstance(value, BaseData):
-        return map_leaves(value, function)
-    if isinstance(value, dict):
-        result = copy.copy(value)
-        result.update({key: map_tensors(inside, function) for key, inside in value.items()})
-        return result
-    if isinstance(value, (list, tuple)):
-        return getattr(value, "_make", type(value))([map_tensors(inside, function) for inside in value])
-    return value
-
-
-@contextmanager
-def _modules_restored(mode: FakeTensorMode, *known: Any) -> Iterator[None]:
-    """Undo what the block assigns to any module that is known or called: caches, buffers, gradients."""
-    saved: dict[Module, list[tuple[dict[str, Any], dict[str, Any]]]] = {}
-    gradients: dict[Tensor, Tensor | None] = {}
-
-    def save(root: Any, _: Any = None) -> None:
-        for module in root.modules() if isinstance(root, Module) else ():
-            if module in saved:
-                continue
-            tables = [vars(module), *(table for table in vars(module).values() if isinstance(table, dict))]
-            saved[module] = [(table, dict(table)) for table in tables]
-            for parameter in module.parameters(recurse=False):
-                if torch.nn.parameter.is_lazy(parameter):
-                    raise ValueError(f"{type(module).__name__} has lazy parameters.\nCall the model once first.")
-                gradients.setdefault(parameter, parameter.grad)
-            # Even in a fake mode, torch adds a number to a real tensor for real.
-            for name, value in [*module.named_buffers(recurse=False), *vars(module).items()]:
-                if type(value) is Tensor:
-                    setattr(module, name, mode.from_tensor(value))
-
-    handle = register_module_forward_pre_hook(save)
-    try:
-        for value in known:
-            save(value)
-        yield
-    finally:
-        handle.remove()
-        for tables in saved.values():
-            for table, before in tables:
-                table.clear()
-                table.update(before)
-        for parameter, gradient in gradients.items():
-            parameter.grad = gradient
+def users_frame(frames: Sequence[traceback.FrameSummary]) -> int:
+    """The number of the innermost frame that lies outside torch, PyG and this package."""
+    outside = (at for at, frame in enumerate(frames) if not any(_inside(frame, p) for p in (_TORCH, _PYG, _OURS)))
+    return max(outside, default=len(frames) - 1)
 
 
 def _describe(error: Exception, operation: str) -> str:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not _inside(frame, _TORCH)]
-    ours = [_inside(frame, _PYG) or _inside(frame, _OURS) for frame in frames]
-    at = max((at for at, library in enumerate(ours) if not library), default=len(frames) - 1)
+    at = users_frame(frames)
     inner = [frame for frame in frames[at:] if _inside(frame, _PYG)]
     shape = isinstance(error, DynamicOutputShapeException)
     fixes = (fix for word, fix in _FIXES.items() if any(word in frame.name for frame in inner))

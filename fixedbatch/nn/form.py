@@ -1,0 +1,53 @@
+"""The two forms of a layer: sliced, which is cheaper, and masked, whose shapes are static."""
+
+from __future__ import annotations
+
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Iterator
+
+import torch
+from torch import Tensor
+
+_FORCED: ContextVar[bool] = ContextVar("masked_form", default=False)
+_is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None) or torch._utils.is_compiling
+
+
+@contextmanager
+def masked_form() -> Iterator[None]:
+    """Within the block, layers run as they do when traced or on an accelerator: masked, never sliced."""
+    token = _FORCED.set(True)
+    try:
+        yield
+    finally:
+        _FORCED.reset(token)
+
+
+def rows_to_slice(mask: Tensor) -> int | None:
+    """The number of real rows, if they come first and a layer may slice them off."""
+    if _is_compiling() or _FORCED.get() or type(mask) is not Tensor or mask.device.type != "cpu":
+        return None
+    if torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
+        return None
+    count = int(mask.count_nonzero())
+    return count if mask[:count].all() else None
+
+
+def spread(mask: Tensor, like: Tensor, dim: int = 0) -> Tensor:
+    """`mask`, which runs along `like` from `dim` on, shaped to broadcast against it."""
+    if mask.dtype != torch.bool or mask.shape != like.shape[dim : dim + mask.dim()]:
+        raise ValueError(
+            f"A {mask.dtype} mask of shape {list(mask.shape)} does not fit a tensor of shape {list(like.shape)}.\n"
+            "Pass the bool mask of the axis that the tensor runs along: nodes_mask, edges_mask or graphs_mask."
+        )
+    return mask.reshape((1,) * dim + tuple(mask.shape) + (1,) * (like.dim() - dim - mask.dim()))
+
+
+def zeroed(x: Tensor, keep: Tensor) -> Tensor:
+    """Zero where `keep` is false. Unlike a product, this lets no NaN through, forward or backward."""
+    return torch.where(keep, x, x.new_zeros(()))
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in a dtype that can count and sum thousands of rows."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))

@@ -1,0 +1,133 @@
+"""The converted norms. Pad rows go in as zeros, count for nothing, and come out as zeros."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.utils import scatter
+
+from .batch_norm import batch_norm, track
+from .form import spread, widened, zeroed
+from .layer import Converted, Lengths, Unsupported, find_rows
+from .losses import masked_mean
+from .scope import GRAPH_SLOTS, Rows
+
+
+class BatchNorm(Converted):
+    @staticmethod
+    def locate(layer: Any, lengths: Lengths, input: Tensor) -> tuple[Rows, ...]:
+        return (find_rows(input, lengths),)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return batch_norm(self, super().forward, input, *self._masks(input)[0])
+
+
+class RowNorm(Converted):
+    """Torch's norms that keep the rows of dimension 0 apart. They need a look, but no conversion."""
+
+    optional = True
+
+    @staticmethod
+    def locate(layer: Any, lengths: Lengths, input: Tensor) -> None:
+        if getattr(layer, "track_running_stats", False) or any(size in lengths for size in input.shape[1:]):
+            raise Unsupported("takes statistics across padded rows, and has no masked form")
+
+
+class GroupedNorm(Converted):
+    """PyG's norms by graph. The pad rows become one more group."""
+
+    @staticmethod
+    def locate(
+        layer: Any, lengths: Lengths, x: Tensor, batch: Tensor | None = None, *size: Any, **named: Any
+    ) -> tuple[Rows, ...] | None:
+        if getattr(layer, "mode", None) == "node":
+            return None
+        if x.dim() != 2:
+            raise Unsupported(f"gets a tensor of {x.dim()} dimensions, but is masked only for 2")
+        rows = find_rows(x, lengths, 0)
+        unsized = batch is not None and _size(size, named) is None
+        if unsized and lengths.get(int(batch.max()) + 1) != GRAPH_SLOTS:  # type: ignore[union-attr]
+            raise Unsupported("groups rows by something other than their graph, and is not told how many groups")
+        return (rows,)
+
+    def forward(self, x: Tensor, batch: Tensor | None = None, *size: Any, **named: Any) -> Tensor:
+        mask = self._masks(x)[0][0]
+        keep = spread(mask, x)
+        out = self._normalize(widened(zeroed(x, keep)), mask, batch, _size(size, named))
+        return zeroed(out, keep).to(x.dtype)
+
+    def _normalize(self, x: Tensor, mask: Tensor, batch: Tensor | None, size: int | None) -> Tensor:
+        groups, count = self._groups(mask, batch, size)
+        return super().forward(x, groups, count + 1)
+
+    def _groups(self, mask: Tensor, batch: Tensor | None, size: int | None) -> tuple[Tensor, int]:
+        """Each row's group, and the number of groups, which is also the group of the pad rows."""
+        if batch is None:
+            return (~mask).long(), 1
+        count = self._call().mask(GRAPH_SLOTS).size(0) if size is None else size
+        return batch.masked_fill(~mask, count), count
+
+
+class LayerNorm(GroupedNorm):
+    def _normalize(self, x: Tensor, mask: Tensor, batch: Tensor | None, size: int | None) -> Tensor:
+        if batch is not None:
+            return super()._normalize(x, mask, batch, size)
+        # Without `batch`, PyG adds `eps` to the deviation rather than to the variance.
+        x = x - masked_mean(x, mask)
+        deviation = masked_mean(x * x, mask).clamp(min=torch.finfo(x.dtype).tiny).sqrt()
+        out = x / (deviation + self.eps)
+        return out if self.weight is None else out * self.weight + self.bias
+
+
+class InstanceNorm(GroupedNorm):
+    def _normalize(self, x: Tensor, mask: Tensor, batch: Tensor | None, size: int | None) -> Tensor:
+        if not (self.training and self.track_running_stats):
+            return super()._normalize(x, mask, batch, size)
+        groups, count = self._groups(mask, batch, size)
+        rows, mean, var = _moments(x, groups, count)
+        # The running statistics average over graphs, of which only the real ones count.
+        graphs = self._call().mask(GRAPH_SLOTS)
+        if size is None or batch is None:
+            graphs = torch.arange(count, device=x.device) <= groups.masked_fill(~mask, -1).max()
+        elif size != graphs.size(0):
+            graphs = graphs.new_ones(size)
+        unbiased = var * rows / (rows - 1).clamp(min=1)
+        track(self, masked_mean(mean[:-1], graphs, dim=0), masked_mean(unbiased[:-1], graphs, dim=0), mask.any())
+        out = (x - mean[groups]) * torch.rsqrt(var + self.eps)[groups]
+        return out if self.weight is None else out * self.weight + self.bias
+
+
+class HeteroBatchNorm(Converted):
+    @staticmethod
+    def locate(layer: Any, lengths: Lengths, x: Tensor, type_vec: Tensor) -> tuple[Rows, ...]:
+        return (find_rows(x, lengths, 0),)
+
+    def forward(self, x: Tensor, type_vec: Tensor) -> Tensor:
+        mask = self._masks(x)[0][0]
+        keep = spread(mask, x)
+        wide, types = widened(zeroed(x, keep)), zeroed(type_vec, mask)
+        mean, var = self.running_mean, self.running_var
+        if self.training or not self.track_running_stats:
+            # As in PyG, no gradient flows through the statistics.
+            moments = _moments(wide.detach(), type_vec.masked_fill(~mask, self.num_types), self.num_types)
+            rows, mean, var = (each[:-1] for each in moments)
+            if self.track_running_stats:
+                if self.momentum is None:
+                    self.num_batches_tracked.add_(mask.any().long())
+                track(self, mean, var, rows > 0)
+        out = (wide - mean[types]) / var.clamp(min=self.eps).sqrt()[types]
+        return zeroed(out * self.weight[types] + self.bias[types] if self.affine else out, keep).to(x.dtype)
+
+
+def _size(size: tuple[Any, ...], named: dict[str, Any]) -> int | None:
+    """The number of groups, which PyG's norms take under two names."""
+    return size[0] if size else named.get("batch_size", named.get("dim_size"))
+
+
+def _moments(x: Tensor, groups: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows, mean and biased variance of `count` groups and of the padding."""
+    rows = scatter(torch.ones_like(x[:, :1]), groups, 0, count + 1)
+    mean = scatter(x, groups, 0, count + 1) / rows.clamp(min=1)
+    return rows, mean, scatter((x - mean[groups]).square(), groups, 0, count + 1) / rows.clamp(min=1)

@@ -1,0 +1,91 @@
+"""Padding a batch further, until the length of a dimension tells its axis."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from typing import Any, Collection, Iterator
+
+import torch
+from torch import Tensor
+
+from .. import pyg
+from ..collate.batch import EXTENTS
+from ..collate.layout import ASSIGNMENT, MASK, POINTER, Layout
+from ..collate.micro import micro_batches
+from ..data import paths
+from ..data.schema import GRAPHS, OBJECT
+from .scope import NEEDS_MASKS, Rows
+
+
+def layout_of(batch: Any) -> Layout:
+    """The layout of a padded batch that has masks."""
+    extents = getattr(batch, "__dict__", {}).get(EXTENTS)
+    if extents is None:
+        raise TypeError(
+            f"Expected a padded batch, but got a {type(batch).__name__}.\n"
+            "Take it from a fixed-size loader or collater, as in next(iter(loader))."
+        )
+    if not any(output.role == MASK for output in extents.layout.outputs):
+        raise ValueError(f"The batch has no masks.\n{NEEDS_MASKS}")
+    return extents.layout
+
+
+def axes_of(layout: Layout) -> list[Rows]:
+    """The mask of each axis, with the graphs last."""
+    masks = {output.field.axis: output.field for output in layout.outputs if output.role == MASK}
+    spares = {**{at: axis.spare > 0 for at, axis in enumerate(layout.schema.axes)}, GRAPHS: True}
+    return [Rows(0, masks[at].store, masks[at].name, spare) for at, spare in spares.items()]
+
+
+def stretch(example: Any, taken: Collection[int]) -> tuple[Any, dict[int, Rows]]:
+    """A longer batch, good for its shapes alone, and its axes by their lengths, none of which is `taken`."""
+    layout = layout_of(example)
+    batch = micro_batches(example)[0]
+    used = {*taken, *(size for field in layout.schema.fields for size in (*field.outer, *field.inner))}
+    lengths = []
+    for rows in layout.rows:
+        lengths.append(next(prime for prime in _primes(max(rows, 36)) if prime not in used))
+        used.add(lengths[-1])
+
+    stores = pyg.stores(batch)
+    for (key, store), held in zip(stores.items(), pyg.contents(stores.values())):
+        outputs = [output for output in layout.outputs if output.field.store == key and output.field.path[0] in held]
+        own = [at for at, axis in enumerate(layout.schema.axes) if axis.store == key] + [GRAPHS]
+        for name in held.keys() - {output.field.path[0] for output in outputs}:
+            value = held[name]
+            if isinstance(value, Tensor) and value.dim():  # The user's addition, treated as `unpad` treats it.
+                dim = batch.__cat_dim__(name, value, store) or 0
+                along = [axis for axis in own if layout.rows[axis] == value.size(dim)]
+                held[name] = _extended(value, dim, lengths[along[0]]) if len(along) == 1 else value
+        for role, field, _, _ in outputs:
+            value, length = paths.get(held, field.path), lengths[field.axis] * field.unit
+            if field.form == OBJECT:
+                value = value + [copy.copy(value[-1])] * (length - len(value))
+            elif role == POINTER:
+                value = torch.cat([_extended(value[:-1], 0, lengths[GRAPHS]), value.new_full((1,), length)])
+            elif role == MASK:
+                value = torch.cat([value, value.new_zeros(length - len(value))])
+            elif role == ASSIGNMENT:
+                value = torch.cat([value, value.new_full((length - len(value),), layout.rows[GRAPHS] - 1)])
+                value[value == layout.rows[GRAPHS] - 1] = lengths[GRAPHS] - 1
+            else:
+                value = _extended(value, field.dim, length)
+            paths.put(held, field.path, value)
+    for store in layout.schema.stores:
+        if store.stated and store.nodes is not None:
+            stores[store.key].num_nodes = lengths[store.nodes]
+    batch.__dict__["_slots"] = lengths[GRAPHS]
+    return batch, dict(zip(lengths, axes_of(layout)))
+
+
+def _extended(value: Tensor, dim: int, length: int) -> Tensor:
+    """`value` with its last row repeated."""
+    if not value.size(dim):
+        return value.new_zeros(*value.shape[:dim], length, *value.shape[dim:][1:])
+    return value.index_select(dim, torch.arange(length, device=value.device).clamp(max=value.size(dim) - 1))
+
+
+def _primes(above: int) -> Iterator[int]:
+    """No product of lengths is a prime, and no sum of two."""
+    return (n for n in itertools.count(above + 1) if all(n % factor for factor in range(2, int(n**0.5) + 1)))
