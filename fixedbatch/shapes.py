@@ -53,9 +53,13 @@ def find_dynamic_shape(function: Callable[..., Any], *args: Any, **kwargs: Any) 
 
 
 def users_frame(frames: Sequence[traceback.FrameSummary]) -> int:
-    """The number of the innermost frame that lies outside torch, PyG and this package."""
+    """The number of the innermost frame that lies outside torch, PyG and this package.
+
+    For a model that is PyG's own, it is the innermost `forward` there.
+    """
     outside = (at for at, frame in enumerate(frames) if not any(_inside(frame, p) for p in (_TORCH, _PYG, _OURS)))
-    return max(outside, default=len(frames) - 1)
+    layers = (at for at, frame in enumerate(frames) if frame.name == "forward" and _inside(frame, _PYG))
+    return max(outside, default=max(layers, default=len(frames) - 1))
 
 
 def _describe(error: Exception, operation: str) -> str:

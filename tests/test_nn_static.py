@@ -263,12 +263,13 @@ def test_pygs_sequential_and_a_bare_layer():
     assert_same(gnn.GCNConv(3, 4), on_nodes)
 
 
-def test_thousands_of_pad_edges_on_one_node_stay_finite_in_float16():
-    if torch.__version__ < "2.2":
+@pytest.mark.parametrize(("dtype", "depth"), [(torch.float16, 5), (torch.float32, 16)])
+def test_thousands_of_pad_edges_on_one_node_stay_finite(dtype, depth):
+    if dtype == torch.float16 and torch.__version__ < "2.2":
         pytest.skip("this torch has no float16 matrix product on the CPU")
-    graphs = [map_tensors(each, lambda tensor: duplicate(tensor, torch.float16)) for each in GRAPHS]
+    graphs = [map_tensors(each, lambda tensor: duplicate(tensor, dtype)) for each in GRAPHS]
     options = FixedSizeOptions(sum(each.num_nodes for each in graphs) + 1, 9000, 21)
-    batch, model = FixedSizeCollater(options, add_masks_to_batch=True)(graphs), gnn.GIN(3, 8, 5).half()
+    batch, model = FixedSizeCollater(options, add_masks_to_batch=True)(graphs), gnn.GIN(3, 8, depth).to(dtype)
     assert "not finite" in check_model(model, [batch]).not_finite
     result = check_model(make_static(model, batch), [batch])
     assert result.ok, str(result)
@@ -304,11 +305,12 @@ def test_copies_are_static_and_independent(clone):
 
 
 def test_lazy_parameters_stay_lazy_until_the_first_call():
-    model, batch = gnn.GraphSAGE(-1, 8, 2, norm="batch_norm").double(), padded(GRAPHS)
+    graphs = random_graphs(20)
+    model, batch = gnn.GraphSAGE(-1, 8, 2, norm="batch_norm"), padded(graphs)
     static = make_static(model, batch)
     assert any(map(nn.parameter.is_lazy, model.parameters()))
     out = static(batch.x, batch.edge_index, masks=batch)
-    torch.testing.assert_close(out[batch.nodes_mask], on_nodes(model, Batch.from_data_list(GRAPHS)))
+    torch.testing.assert_close(out[batch.nodes_mask], on_nodes(model, Batch.from_data_list(graphs)))
 
 
 def test_other_budgets_plain_batches_and_a_forward_that_passes_masks():

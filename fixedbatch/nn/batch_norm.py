@@ -7,7 +7,7 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 
-from .form import rows_to_slice, spread, widened, zeroed
+from .form import refilled, rows_to_slice, spread, widened, zeroed
 
 
 class MaskedBatchNorm(torch.nn.BatchNorm1d):
@@ -29,8 +29,7 @@ def batch_norm(layer: Any, unmasked: Callable[[Tensor], Tensor], x: Tensor, mask
     """What `unmasked`, the forward of the torch batch norm `layer`, gives for the real rows along `dim`."""
     keep, rows = spread(mask, x, dim), rows_to_slice(mask)
     if rows is not None and rows > 1 and mask.dim() == 1:
-        out = unmasked(x.narrow(dim, 0, rows))
-        return torch.cat([out, out.new_zeros((*x.shape[:dim], len(mask) - rows, *x.shape[dim + 1 :]))], dim)
+        return refilled(unmasked(x.narrow(dim, 0, rows)), len(mask), dim)
 
     layer._check_input_dim(x)
     wide, channels = widened(zeroed(x, keep)), (-1,) + (1,) * (x.dim() - 2)

@@ -33,6 +33,11 @@ def rows_to_slice(mask: Tensor) -> int | None:
     return count if mask[:count].all() else None
 
 
+def refilled(real: Tensor, length: int, dim: int) -> Tensor:
+    """`real` followed by zeros, up to `length` along `dim`."""
+    return torch.cat([real, real.new_zeros((*real.shape[:dim], length - real.size(dim), *real.shape[dim + 1 :]))], dim)
+
+
 def spread(mask: Tensor, like: Tensor, dim: int = 0) -> Tensor:
     """`mask`, which runs along `like` from `dim` on, shaped to broadcast against it."""
     if mask.dtype != torch.bool or mask.shape != like.shape[dim : dim + mask.dim()]:

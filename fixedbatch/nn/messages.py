@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import add_self_loops
 
-from .form import spread, zeroed
+from .form import refilled, rows_to_slice, spread, zeroed
 from .layer import Converted, Lengths, Unsupported
 from .scope import Rows
 
@@ -62,21 +62,22 @@ class AttentionLoops(Converted):
 
 
 class QuietAggregation(Converted):
-    """Sends pad nodes zeros. Thousands of pad edges on one node overflow `float16`, and then spoil gradients."""
+    """Sends pad nodes zeros. Thousands of pad edges on one node would overflow, and then spoil gradients."""
 
     optional = True
 
     @staticmethod
-    def locate(layer: Any, lengths: Lengths, x: Tensor, **named: Any) -> tuple[Rows, ...] | None:
+    def locate(layer: Any, lengths: Lengths, x: Tensor, *_: Any, **named: Any) -> tuple[Rows, ...] | None:
         rows = lengths.get(named.get("dim_size", -1))
         return rows and (rows._replace(dim=named.get("dim", -2) % x.dim()),)
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
         out = super().forward(*args, **kwargs)
-        if out.dtype != torch.float16:
-            return out
         mask, dim = self._masks(out)[0]
-        return zeroed(out, spread(mask, out, dim))
+        rows = rows_to_slice(mask)
+        if rows is None:
+            return zeroed(out, spread(mask, out, dim))
+        return refilled(out.narrow(dim, 0, rows), len(mask), dim)
 
 
 def _pair(x: Any) -> tuple[Any, Any]:

@@ -39,16 +39,21 @@ class Call:
             raise ValueError(f"The batch has no {rows.mask}{of}.\n{NEEDS_MASKS}") from None
 
 
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.call: Call | None = None
+
+
 class Scope:
     """The call under way, shared by the layers of one static model."""
 
     def __init__(self) -> None:
-        self.thread = threading.local()
+        self.thread = _Thread()
         #: What `use_masks` lends to every thread, since autograd may recompute layers in one of its own.
         self.lent: Call | None = None
 
     def current(self) -> Call | None:
-        return getattr(self.thread, "call", None) or self.lent
+        return self.thread.call or self.lent
 
 
 NEEDS_MASKS = "Load it with add_pad_masks=True, or collate it with add_masks_to_batch=True."

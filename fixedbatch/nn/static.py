@@ -91,7 +91,7 @@ class Static(Mixin):
         if masks is None and outer is None:
             masks = _only_batch(graphs)
         call = outer if outer is not None and (masks is None or outer.batch is None) else Call(_if_padded(masks))
-        before = getattr(scope.thread, "call", None)
+        before = scope.thread.call
         scope.thread.call = call
         try:
             if graphs and not recipe.takes_batch:
