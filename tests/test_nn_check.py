@@ -90,6 +90,14 @@ def test_the_first_layer_at_fault_is_named(layer, differs, words, loader):
     assert result.mismatch in str(result) and not result.dynamic_shape and not result.not_finite
 
 
+def test_the_models_own_code_is_blamed_even_with_nan_labels():
+    graphs = [Data(x=each.x, y=each.y * float("nan")) for each in GRAPHS]
+    loader = FixedSizeDataLoader(graphs, 8)
+    assert check_model(Net(lambda net, b: net.lin(b.x).softmax(0)), loader).mismatch.startswith("The model (Net)")
+    unmasked = check_model(Net(lambda net, b: pooled(net, b)[:, 0] - b.y), loader)
+    assert "masked loss" in unmasked.not_finite and "not all finite" in str(unmasked)
+
+
 def test_a_fault_that_only_the_short_batch_shows_is_found(loader):
     def loss(model, batch):
         return (model(batch)[:, 0] * batch.graphs_mask).sum() / min(batch.num_graphs, 7)

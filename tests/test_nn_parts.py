@@ -1,16 +1,26 @@
 """`MaskedBatchNorm`, the masked losses and `collect`, against torch on the real rows."""
 
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.nn import functional as F
 from torch_geometric.data import Batch
+from torch_geometric.nn import GCN
+from torch_geometric.typing import WITH_PYG_LIB
 
-from fixedbatch import FixedSizeDataLoader, FixedSizeOptions, FixedSizeStrategy, OverSizeStrategy, OverSizeWarning
+from fixedbatch import (
+    FixedSizeDataLoader,
+    FixedSizeNeighborLoader,
+    FixedSizeOptions,
+    FixedSizeStrategy,
+    OverSizeStrategy,
+    OverSizeWarning,
+)
 from fixedbatch import nn as fnn
 from fixedbatch.shapes import find_dynamic_shape
-from tests.graphs import WRITES, random_graphs, typed_graphs
+from tests.graphs import WRITES, graph, random_graphs, typed_graphs
 
 MASK = torch.tensor([True] * 6 + [False] * 4)
 NAN = float("nan")
@@ -108,6 +118,31 @@ def test_collect_restores_the_datasets_order(strategy):
     loader, whole = FixedSizeDataLoader(graphs, 8, True, fixed_size_strategy=strategy), Batch.from_data_list(graphs)
     for key in ("y", "x", "edge_attr"):
         assert torch.equal(fnn.collect((batch, batch[key]) for batch in loader), whole[key])
+
+
+def test_collect_takes_steps_of_micro_batches():
+    options = SimpleNamespace(
+        device_iterations=3,
+        replication_factor=1,
+        input_group_size=1,
+        Training=SimpleNamespace(gradient_accumulation=1),
+        Distributed=SimpleNamespace(processId=0, numProcesses=1),
+        exists=lambda name: False,
+    )
+    graphs = random_graphs(50)
+    loader, whole = FixedSizeDataLoader(graphs, 8, True, options=options), Batch.from_data_list(graphs)
+    for key in ("y", "x"):
+        assert torch.equal(fnn.collect((step, step[key]) for step in loader), whole[key])
+
+
+@pytest.mark.skipif(not WITH_PYG_LIB, reason="neighbour sampling needs pyg-lib")
+def test_neighbor_sampled_batches():
+    data = graph(50, 300)
+    loader = FixedSizeNeighborLoader(data, [2, 2], batch_size=8, shuffle=True)
+    assert torch.equal(fnn.collect(((batch, batch.x) for batch in loader), "node"), data.x)
+    model = GCN(3, 8, 2, norm="batch_norm")
+    assert not fnn.check_model(model, loader).ok
+    assert fnn.check_model(fnn.make_static(model, next(iter(loader))), loader).ok
 
 
 def test_collect_by_type_and_with_equal_budgets():

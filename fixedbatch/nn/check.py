@@ -18,6 +18,7 @@ from torch.nn import Module
 from .. import pyg
 from ..collate.layout import GRAPH_IDS, MASK
 from ..collate.unpad import unpad
+from ..sandbox import sandbox
 from ..shapes import find_dynamic_shape, users_frame
 from .calling import Forward, default_forward
 from .catalog import is_norm, is_static
@@ -88,14 +89,9 @@ def check_model(model: Module, loader: Iterable[Any], forward: Forward | None = 
         for batch in batches:
             _compare(result, partial(run, model, forward, training=training), batch)
         if result.dynamic_shape is None:
-            modes = {layer: layer.training for layer in model.modules()}
-            try:
-                with repeatable(model):
-                    set_mode(model, training)
-                    result.dynamic_shape = find_dynamic_shape(call, model, forward, batches[0])
-            finally:
-                for layer, mode in modes.items():
-                    layer.training = mode
+            with repeatable(model), sandbox([model]):
+                set_mode(model, training)
+                result.dynamic_shape = find_dynamic_shape(call, model, forward, batches[0])
     return result
 
 
@@ -106,7 +102,6 @@ def _compare(result: ModelCheck, attempt: Any, batch: Any) -> None:
     padded = attempt(batch, dtype=None, like=real)
     if not all(_finite(_values(padded, name).values()) for name in _QUANTITIES):
         result.not_finite = result.not_finite or _blame_infinity(padded, partial(attempt, batch, dtype=None, like=real))
-        return
     try:
         exact = attempt(plain, dtype=torch.float64)
         real, padded = exact, attempt(batch, dtype=torch.float64, like=exact)
@@ -114,7 +109,7 @@ def _compare(result: ModelCheck, attempt: Any, batch: Any) -> None:
         result.tolerance = max([_TOLERANCES[torch.float32], *(_TOLERANCES.get(y.dtype, 0) for y in real.outputs)])
     found = {name: _difference(_values(padded, name), _values(real, name), name != "gradients") for name in _QUANTITIES}
     result.differences = {name: max(found[name], result.differences[name]) for name in _QUANTITIES}
-    if result.mismatch is None and max(found.values()) > result.tolerance:
+    if not (result.mismatch or result.not_finite) and max(found.values()) > result.tolerance:
         result.mismatch = _blame_mismatch(padded, real, result.tolerance)
 
 
@@ -143,7 +138,7 @@ def _difference(padded: Mapping[Any, Tensor], real: Mapping[Any, Tensor], apart:
     """
     if padded.keys() != real.keys() or any(head(padded[key], real[key]).shape != real[key].shape for key in real):
         return math.inf
-    pairs = [(head(padded[key], real[key]).cpu().double(), real[key].cpu().double()) for key in real]
+    pairs = [[t.detach().cpu().double() for t in (head(padded[key], real[key]), real[key])] for key in real]
     errors = [float((ours - theirs).masked_fill(ours == theirs, 0).norm()) for ours, theirs in pairs]
     scales = [max(float(theirs.nan_to_num(0, 0, 0).norm()), 1e-4) for _, theirs in pairs]
     ratios = [error / (scale if apart else max(scales)) for error, scale in zip(errors, scales)]

@@ -32,7 +32,8 @@ def mirror(model: Module, changes: Mapping[Module, Change]) -> Any:
 
 def _view(module: Module, children: dict[str, Any], change: Change) -> Module:
     cls = type(module)
-    members: dict[str, Any] = {"__module__": cls.__module__}
+    # Not the original's module name: tracers take a class of torch's for one that they need not look into.
+    members: dict[str, Any] = {"__module__": __name__}
     state = {}
     for name, value in vars(module).items():
         if isinstance(value, MethodType) and value.__self__ is module:
@@ -42,7 +43,7 @@ def _view(module: Module, children: dict[str, Any], change: Change) -> Module:
         elif name != "_compiled_call_impl":
             state[name] = value  # The tables of parameters, buffers and hooks are the original's own objects.
     base = type(cls.__name__, (cls,), members)
-    view: Module = object.__new__(type(cls.__name__, (*change.mixins, base), {"__module__": cls.__module__}))
+    view: Module = object.__new__(type(cls.__name__, (*change.mixins, base), {"__module__": __name__}))
     vars(view).update(state, **change.attributes, _modules=type(module._modules)(children), _original=module)
     return view
 

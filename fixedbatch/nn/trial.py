@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import Module
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch_geometric.data.data import BaseData
 
 from ..collate.batch import FixedSizeBatch
 from ..sandbox import duplicate, map_tensors, sandbox
@@ -83,6 +84,10 @@ def run(model: Module, forward: Forward, batch: Any, training: bool, dtype: Any,
     inputs: list[list[Tensor]] = []
     visits: list[Visit] = []
 
+    def enter(_: Module, args: Any) -> None:
+        # A batch is left out: it may hold NaN labels, and its real rows agree by construction.
+        inputs.append(_tensors([arg for arg in args if not isinstance(arg, BaseData)], duplicate))
+
     def leave(layer: Module, _: Any, output: Any) -> None:
         before = inputs.pop()
         if layer in names:
@@ -90,8 +95,7 @@ def run(model: Module, forward: Forward, batch: Any, training: bool, dtype: Any,
 
     with repeatable(model), sandbox([model], lambda tensor: duplicate(tensor, dtype)):
         set_mode(model, training)
-        enter = register_module_forward_pre_hook(lambda _, args: inputs.append(_tensors(args, duplicate)))
-        with enter, register_module_forward_hook(leave), _Steady():
+        with register_module_forward_pre_hook(enter), register_module_forward_hook(leave), _Steady():
             outputs = _tensors(call(model, forward, map_tensors(batch, lambda tensor: duplicate(tensor, dtype))))
         if like is not None and len(like.outputs) == len(outputs):
             outputs = [head(output, real) for output, real in zip(outputs, like.outputs)]
