@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from functools import lru_cache
 from multiprocessing.reduction import ForkingPickler
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 import numpy as np
-from torch_geometric.data import Batch
+from torch_geometric.data import Batch, Data, HeteroData
 
 from .layout import Layout
 from .transport import reduce_for_worker
 
 #: The entry of a batch's instance dict that holds its `Extents`. No tensor operation or model reads it.
 EXTENTS = "_extents"
+#: Each is called with a batch class whenever it is asked for, to make it known to another library.
+CLASS_HOOKS: list[Callable[[type], None]] = []
 
 
 class Losses(NamedTuple):
@@ -51,6 +53,16 @@ class FixedSizeBatch(Batch):
         """`num_graphs`, as in PyG; but for a sampled subgraph, the number of its seeds."""
         return self.__getattr__("batch_size") if "_sampled" in self.__dict__ else self.num_graphs
 
+    @property
+    def num_nodes(self) -> int | None:
+        """The node rows, real or not. PyG's own goes through `super()`, which `torch.compile` cannot follow."""
+        counts = [store.num_nodes for store in self.node_stores]
+        return None if None in counts else sum(counts)
+
+    @num_nodes.setter
+    def num_nodes(self, count: int | None) -> None:
+        self.stores[0].num_nodes = count
+
     def get_example(self, idx: int) -> Any:
         return self._separable().get_example(idx)
 
@@ -67,14 +79,24 @@ class FixedSizeBatch(Batch):
         return as_pyg(self, padded=True)
 
     def __reduce__(self) -> Any:
-        return _new_batch, (type(self).__bases__[-1],), self.__dict__.copy()
+        return _new_batch, (type(self).__bases__[1],), self.__dict__.copy()
+
+
+def batch_class(data_class: type) -> type:
+    """The subclass of both `FixedSizeBatch` and a dataset's own graph class."""
+    cls = _make_class(data_class)
+    for hook in CLASS_HOOKS:
+        hook(cls)
+    return cls
 
 
 @lru_cache(maxsize=None)
-def batch_class(data_class: type) -> type:
-    """The subclass of both `FixedSizeBatch` and a dataset's own graph class."""
+def _make_class(data_class: Any) -> type:
+    members = {"__module__": __name__}
+    if data_class.num_nodes not in (Data.num_nodes, HeteroData.num_nodes):
+        members["num_nodes"] = data_class.num_nodes
     metaclass = type("Metaclass", (type(FixedSizeBatch), type(data_class)), {"__call__": type.__call__})
-    cls = metaclass(f"{data_class.__name__}Batch", (FixedSizeBatch, data_class), {"__module__": __name__})
+    cls = metaclass(f"{data_class.__name__}Batch", (FixedSizeBatch, data_class), members)
     ForkingPickler.register(cls, reduce_for_worker)
     return cls
 
