@@ -1,0 +1,5 @@
+"""Batches under `torch.compile` and `torch.export`, and on CUDA, XLA and JAX."""
+
+from .cuda import CudaGraphStep, DevicePrefetcher
+
+__all__ = ["CudaGraphStep", "DevicePrefetcher"]
