@@ -1,0 +1,61 @@
+"""The choice between PopTorch and the emulator."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import logging
+import os
+from types import ModuleType
+
+from torch_geometric.data.data import BaseData
+
+from ..collate.batch import FixedSizeBatch
+from . import parser
+
+_VARIABLE = "FIXEDBATCH_IPU"
+_EMULATOR = f"{__package__}.emulator"
+_log = logging.getLogger(__package__)
+_chosen: ModuleType | None = None
+
+
+def use(backend: str) -> None:
+    """Take `fixedbatch.ipu`'s names from "poptorch" or the "emulator"; "auto" takes PopTorch if it is installed.
+
+    Without this call, the environment variable `FIXEDBATCH_IPU` decides in the same words.
+    """
+    global _chosen
+    if backend not in ("auto", "emulator", "poptorch"):
+        raise ValueError(f"The back end ({_VARIABLE}) must be 'auto', 'emulator' or 'poptorch', but is {backend!r}.")
+    absent = backend == "auto" and importlib.util.find_spec("poptorch") is None
+    module = importlib.import_module(_EMULATOR) if absent or backend == "emulator" else _poptorch()
+    if module is not _chosen and absent:
+        _log.warning("PopTorch is not installed, so fixedbatch.ipu emulates the IPU on the CPU.")
+    elif module is not _chosen:
+        _log.info("fixedbatch.ipu uses %s.", module.__name__)
+    _chosen = module
+
+
+def current() -> ModuleType:
+    if _chosen is None:
+        use(os.environ.get(_VARIABLE) or "auto")
+    assert _chosen is not None
+    return _chosen
+
+
+def is_emulated() -> bool:
+    """Whether models run on the emulator rather than on PopTorch."""
+    return current().__name__ == _EMULATOR
+
+
+def _poptorch() -> ModuleType:
+    try:
+        poptorch = importlib.import_module("poptorch")
+        for cls in (*FixedSizeBatch.__subclasses__(), BaseData):
+            parser.register(cls)
+    except Exception as error:  # For the wrong version of torch, it raises an AssertionError.
+        raise ImportError(
+            f"PopTorch cannot be used: {error}\n"
+            f"Install and enable the Poplar SDK, or set {_VARIABLE}=emulator to run on the CPU."
+        ) from error
+    return poptorch
