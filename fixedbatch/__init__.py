@@ -1,9 +1,13 @@
 """PyTorch Geometric batches of one fixed shape."""
 
+from importlib import import_module
+from typing import Any
+
 from .collate.collater import FixedSizeCollater, make_exclude_keys
 from .collate.micro import micro_batches
 from .collate.unpad import unpad
 from .data.store import GraphStore
+from .devices import neighbours  # noqa: F401  (It introduces each batch class to export, XLA and PopTorch.)
 from .errors import OverSizeError, OverSizeWarning, SchemaError
 from .loaders.fixed import FixedSizeDataLoader
 from .loaders.packing_sampler import StreamPackingSampler
@@ -32,3 +36,18 @@ __all__ = [
     "micro_batches",
     "unpad",
 ]
+
+#: Names that are imported at first use, with their modules.
+_LAZY = {
+    "CombinedBatchingCollater": ".ipu.combine",
+    "PyGArgsParser": ".ipu.parser",
+    "TrainingStepper": ".ipu.stepper",
+    "set_aggregation_dim_size": ".ipu.aggregation",
+    "to_jraph": ".devices.jax",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name], __name__), name)
