@@ -19,6 +19,7 @@ from .planning.strategies import FixedSizeStrategy, OverSizeStrategy
 __version__ = "0.1.0"
 
 __all__ = [
+    "CombinedBatchingCollater",
     "FixedSizeClusterLoader",
     "FixedSizeCollater",
     "FixedSizeDataLoader",
@@ -30,14 +31,17 @@ __all__ = [
     "OverSizeStrategy",
     "OverSizeWarning",
     "PaddedLoader",
+    "PyGArgsParser",
     "SchemaError",
     "StreamPackingSampler",
+    "TrainingStepper",
     "make_exclude_keys",
     "micro_batches",
+    "set_aggregation_dim_size",
     "unpad",
 ]
 
-#: Names that are imported at first use, with their modules.
+#: Names that are imported at first use, with their modules. `to_jraph` needs jraph, so `__all__` lacks it.
 _LAZY = {
     "CombinedBatchingCollater": ".ipu.combine",
     "PyGArgsParser": ".ipu.parser",
