@@ -119,6 +119,18 @@ def test_a_batch_is_a_pytree_that_keeps_its_host_values():
 
 
 @traces
+def test_a_graph_class_that_is_defined_again_is_a_pytree_too():
+    for _ in range(2):  # As when a notebook's cell runs twice.
+
+        class Mine(Data):
+            pass
+
+        batch = next(iter(FixedSizeDataLoader([Mine(x=torch.ones(2, 1))])))
+        assert isinstance(pytree.tree_map(torch.clone, batch), Mine)
+        assert pytree.tree_leaves(batch)[0] is batch.x
+
+
+@traces
 @pytest.mark.parametrize("strict", [False, True])
 def test_an_exported_model_takes_every_batch(strict):
     model, batches = Net().eval(), named_batches()

@@ -11,7 +11,7 @@ from torch_geometric.nn import global_add_pool
 from benchmarks.suites.compilation import Gcn
 from fixedbatch import FixedSizeDataLoader
 from fixedbatch.ipu import emulator as ipu
-from fixedbatch.nn import make_static
+from fixedbatch.nn import make_static, masked_mse_loss
 from tests.graphs import graph, random_graphs
 from tests.test_devices_compile import Apply, named_batches
 from tests.test_ipu_emulator import Line
@@ -131,7 +131,7 @@ def test_default_gcn_runs_only_after_make_static():
     [
         (lambda out, y: (out - y).square().mean(), "no loss"),
         (lambda out, y: F.mse_loss(out, y) + F.l1_loss(out, y), "independent losses, mse_loss and l1_loss"),
-        (lambda out, y: F.mse_loss(out, y, reduction="none")[0], "such as a mask"),
+        (lambda out, y: masked_mse_loss(out, y, y == 0), "such as a mask"),
     ],
 )
 def test_a_loss_that_poptorch_would_not_train_on(loss, words):

@@ -41,15 +41,12 @@ class DevicePrefetcher:
 
     def __iter__(self) -> Iterator[Any]:
         waiting: deque[tuple[Any, ...]] = deque()
-        try:
-            for batch in self.loader:
-                waiting.append(self._send(batch))
-                if len(waiting) > self.ahead:
-                    yield self._receive(*waiting.popleft())
-            while waiting:
+        for batch in self.loader:
+            waiting.append(self._send(batch))
+            if len(waiting) > self.ahead:
                 yield self._receive(*waiting.popleft())
-        except GeneratorExit:
-            return  # The state stays that of the last batch handed out.
+        while waiting:
+            yield self._receive(*waiting.popleft())
         self._state = None
 
     def state_dict(self) -> dict[str, Any]:
