@@ -21,6 +21,7 @@ _COMMON: dict[str, Any] = {
 settings.register_profile("quick", max_examples=60, derandomize=True, **_COMMON)
 settings.register_profile("long", max_examples=3000, **_COMMON)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+os.environ.setdefault("DGLBACKEND", "pytorch")
 torch.set_num_threads(1)
 
 

@@ -7,9 +7,8 @@ import time
 from typing import Any, Callable, Iterable, Mapping, Sequence
 
 import numpy as np
-import torch
 
-from fixedbatch.collate.tensors import tensors_of
+from fixedbatch.data.tensors import bytes_of
 
 
 def seconds(job: Callable[[], Any]) -> float:
@@ -47,11 +46,8 @@ def epoch(loader: Iterable[Any]) -> Callable[[], None]:
 
 def plain_copy(loader: Any) -> Callable[[], None]:
     """A job that copies an epoch's bytes, in batch-sized pieces from a buffer as large as all of them."""
-    first = next(iter(loader))
-    parts = first if isinstance(first, (list, tuple)) else [first]
-    tensors = [t for part in parts for t in ([part] if isinstance(part, torch.Tensor) else tensors_of(part))]
-    size = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
-    source, target = np.ones((len(loader), size), dtype=np.uint8), np.empty(size, dtype=np.uint8)
+    sizes = [bytes_of(batch) for batch in loader]
+    source, target = np.ones((len(sizes), sizes[0]), dtype=np.uint8), np.empty(sizes[0], dtype=np.uint8)
 
     def job() -> None:
         for piece in source:

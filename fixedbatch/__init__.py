@@ -4,13 +4,21 @@ from importlib import import_module
 from typing import Any
 
 from .collate.collater import FixedSizeCollater, make_exclude_keys
+from .collate.combine import CombinedBatchingCollater
 from .collate.micro import micro_batches
+from .collate.nested import collate
+from .collate.sequences import Padded
 from .collate.unpad import unpad
+from .data.samples.tree import register_collate
+from .data.zipped import zip_datasets
 from .devices import neighbours  # noqa: F401  (It introduces each batch class to export, XLA and PopTorch.)
 from .errors import OverSizeError, OverSizeWarning, SchemaError, StoreError
+from .loaders.dense import DenseDataLoader
 from .loaders.fixed import FixedSizeDataLoader
 from .loaders.packing_sampler import StreamPackingSampler
 from .loaders.padded import PaddedLoader
+from .loaders.plain import DataListLoader, DataLoader
+from .loaders.replay import ExperienceReplay
 from .loaders.subgraphs import FixedSizeClusterLoader, FixedSizeNeighborLoader
 from .options import FixedSizeOptions
 from .planning.strategies import FixedSizeStrategy, OverSizeStrategy
@@ -20,6 +28,10 @@ __version__ = "0.1.0"
 
 __all__ = [
     "CombinedBatchingCollater",
+    "DataListLoader",
+    "DataLoader",
+    "DenseDataLoader",
+    "ExperienceReplay",
     "FixedSizeClusterLoader",
     "FixedSizeCollater",
     "FixedSizeDataLoader",
@@ -30,24 +42,28 @@ __all__ = [
     "OverSizeError",
     "OverSizeStrategy",
     "OverSizeWarning",
+    "Padded",
     "PaddedLoader",
     "PyGArgsParser",
     "SchemaError",
     "StoreError",
     "StreamPackingSampler",
     "TrainingStepper",
+    "collate",
     "make_exclude_keys",
     "micro_batches",
+    "register_collate",
     "set_aggregation_dim_size",
     "unpad",
+    "zip_datasets",
 ]
 
-#: Names that are imported at first use, with their modules. `to_jraph` needs jraph, so `__all__` lacks it.
+#: Names that are imported at first use, with their modules. `__all__` lacks those that need DGL or jraph.
 _LAZY = {
-    "CombinedBatchingCollater": ".ipu.combine",
     "PyGArgsParser": ".ipu.parser",
     "TrainingStepper": ".ipu.stepper",
     "set_aggregation_dim_size": ".ipu.aggregation",
+    "to_dgl": ".devices.dgl",
     "to_jraph": ".devices.jax",
 }
 

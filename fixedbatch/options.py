@@ -15,9 +15,12 @@ from torch_geometric.data import HeteroData
 from . import literals
 from .axes import EDGE, EXTRA, NODE, Axis
 from .data.batches import largest_batch
+from .data.examine import AnySchema
+from .data.samples.schema import Plain, SampleSchema
 from .data.scan import is_indexed
-from .data.schema import Schema, require_schema
-from .data.source import Source, key_set, sources_with_one_schema
+from .data.schema import require_schema
+from .data.source import Source, key_set
+from .data.zip_source import open_source, sources_with_one_schema
 from .errors import whole_number
 from .planning.budget import Budget, spare_rows
 from .planning.fitting import Demand, fit_budget
@@ -28,7 +31,7 @@ _ONE_SLOT = " (one slot is kept for padding)"
 _JSON_VERSION = 1
 _ARGUMENTS = (
     *("num_nodes", "num_edges", "num_graphs", "node_pad_value", "edge_pad_value", "graph_pad_value"),
-    *("pad_graph_defaults", "pad_values", "extra_sizes"),
+    *("pad_graph_defaults", "pad_values", "extra_sizes", "fields"),
 )
 
 
@@ -46,6 +49,8 @@ class FixedSizeOptions:
         pad_graph_defaults: By key, what pad slots hold of an attribute that is not a tensor.
         pad_values: By key or `(type, key)`, a number or a tensor that overrides the values above.
         extra_sizes: By key or `(type, key)`, the budget of any further axis, such as `{"face": 900}`.
+        fields: For nested samples, by a field's dotted path: the options of a graph field whose budget is
+            not the one above, or the shape that a tensor field is padded to.
 
     Example:
         >>> FixedSizeOptions(num_nodes=100, num_edges=200, num_graphs=8)
@@ -64,6 +69,7 @@ class FixedSizeOptions:
         *,
         pad_values: Mapping[Any, Any] | None = None,
         extra_sizes: Mapping[Any, int] | None = None,
+        fields: Mapping[Any, FixedSizeOptions | Sequence[int]] | None = None,
     ) -> None:
         self.num_nodes = _counts("num_nodes", num_nodes, 1)
         complete = self.total_num_nodes * (self.total_num_nodes - 1)
@@ -75,8 +81,14 @@ class FixedSizeOptions:
         self.pad_graph_defaults = dict(pad_graph_defaults or {})
         self.pad_values = dict(pad_values or {})
         self.extra_sizes = _counts("extra_sizes", dict(extra_sizes or {}), 0)
+        self.fields: dict[str, Any] = {
+            str(name): each
+            if isinstance(each, FixedSizeOptions)
+            else tuple(whole_number(f"fields[{name!r}]", n, 0) for n in each)
+            for name, each in (fields or {}).items()
+        }
         #: What the constructors saw of the graphs. A collater has no dataset to learn that from.
-        self.schema: Schema | None = None
+        self.schema: AnySchema | None = None
 
     @classmethod
     def fit(
@@ -142,7 +154,7 @@ class FixedSizeOptions:
         """
         num_graphs = graph_slots("batch_size", batch_size)
         limit = None if sample_limit is None else whole_number("sample_limit", sample_limit, 1)
-        source = Source(dataset, exclude_keys, axes, limit=limit, progress_bar=progress_bar)
+        source = open_source(dataset, exclude_keys, axes, limit=limit, progress_bar=progress_bar)
         schema = require_schema(source.schema)
         return cls.above(schema, largest(source.sizes) * (num_graphs - 1), num_graphs)
 
@@ -163,12 +175,14 @@ class FixedSizeOptions:
         return cls.above(*largest_batch(batches, loader, key_set("exclude_keys", exclude_keys), axes or {}))
 
     @classmethod
-    def above(cls, schema: Schema, load: np.ndarray, num_graphs: int) -> FixedSizeOptions:
+    def above(cls, schema: AnySchema, load: np.ndarray, num_graphs: int) -> FixedSizeOptions:
         """Room for `load` real rows on each axis, and for some padding on every one."""
         return cls.from_budget(schema, Budget(schema.axes, load + np.maximum(spare_rows(schema.axes), 1), num_graphs))
 
     @classmethod
-    def from_budget(cls, schema: Schema, budget: Budget) -> FixedSizeOptions:
+    def from_budget(cls, schema: AnySchema, budget: Budget) -> FixedSizeOptions:
+        if isinstance(schema, SampleSchema):
+            return cls._of_fields(schema, budget)
         rows: dict[str, dict[Any, int]] = {NODE: {}, EDGE: {}, EXTRA: {}}
         for axis, count in zip(budget.axes, budget.rows.tolist()):
             rows[axis.kind][axis.name if axis.kind == EXTRA else axis.store] = count
@@ -178,8 +192,35 @@ class FixedSizeOptions:
         options.schema = schema
         return options
 
-    def budget(self, schema: Schema) -> Budget:
+    @classmethod
+    def _of_fields(cls, schema: SampleSchema, budget: Budget) -> FixedSizeOptions:
+        """The first graph field's budget at the top, and what differs from it in `fields`."""
+        rows, graphs = iter(budget.rows), {}
+        for name, each in schema.graphs.items():
+            graphs[name] = cls.from_budget(each, Budget(each.axes, [next(rows) for _ in each.axes], budget.num_graphs))
+        options = next(iter(graphs.values()), cls(1, 0, budget.num_graphs)).copy()
+        shapes = {name: f.shape for name, f in zip(schema.names, schema.fields) if isinstance(f, Plain) and f.ragged}
+        options.fields, options.schema = {**dict(list(graphs.items())[1:]), **shapes}, schema
+        return options
+
+    def of_field(self, name: str) -> FixedSizeOptions:
+        """The options of one graph field of nested samples: its own, and these where it has none."""
+        own = self.fields.get(name)
+        if own is not None and not isinstance(own, FixedSizeOptions):
+            raise ValueError(f"fields[{name!r}] must be a FixedSizeOptions, since that field is a graph.")
+        options = self.copy()
+        for key in _ARGUMENTS if own else ():
+            if key != "num_graphs" and getattr(own, key) is not None and getattr(own, key) != {}:
+                setattr(options, key, getattr(own, key))
+        return options
+
+    def budget(self, schema: AnySchema) -> Budget:
         """These options as one size for each axis of a schema."""
+        if isinstance(schema, SampleSchema):
+            for name in self.fields.keys() - schema.names:
+                raise ValueError(f"fields names {name!r}, which the samples lack.\nChoose among {schema.names}.")
+            each = [self.of_field(name).budget(graph).rows for name, graph in schema.graphs.items()]
+            return Budget(schema.axes, [count for rows in each for count in rows], self.num_graphs)
         rows = []
         for axis in schema.axes:
             counts = {NODE: self.num_nodes, EDGE: self.num_edges, EXTRA: self.extra_sizes}[axis.kind]
@@ -217,8 +258,19 @@ class FixedSizeOptions:
 
     def to_json(self) -> str:
         """The options as text, to keep beside a checkpoint. `from_json` reads it."""
-        values = {name: literals.encode(getattr(self, name), name) for name in _ARGUMENTS}
+        values = {name: literals.encode(value, name) for name, value in self._arguments().items()}
         return json.dumps({"version": _JSON_VERSION, **values}, allow_nan=False)
+
+    def _arguments(self) -> dict[str, Any]:
+        fields = {name: each if isinstance(each, tuple) else each._arguments() for name, each in self.fields.items()}
+        return {**{name: getattr(self, name) for name in _ARGUMENTS}, "fields": fields}
+
+    @classmethod
+    def _from_arguments(cls, fields: Any = (), **arguments: Any) -> FixedSizeOptions:
+        below = {
+            name: cls._from_arguments(**each) if isinstance(each, dict) else each for name, each in dict(fields).items()
+        }
+        return cls(**arguments, fields=below)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> FixedSizeOptions:
@@ -227,7 +279,7 @@ class FixedSizeOptions:
             values = json.loads(text)
             version = values.pop("version")
             arguments = {name: literals.decode(value) for name, value in values.items() if version == _JSON_VERSION}
-            options = cls(**arguments) if version == _JSON_VERSION else None
+            options = cls._from_arguments(**arguments) if version == _JSON_VERSION else None
         except (AttributeError, KeyError, RecursionError, RuntimeError, TypeError, ValueError) as error:
             raise ValueError(f"This is not what FixedSizeOptions.to_json writes: {error!r}") from error
         if options is None:
@@ -235,9 +287,7 @@ class FixedSizeOptions:
         return options
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, FixedSizeOptions) and all(
-            literals.same(getattr(self, name), getattr(other, name)) for name in _ARGUMENTS
-        )
+        return isinstance(other, FixedSizeOptions) and literals.same(self._arguments(), other._arguments())
 
     def __repr__(self) -> str:
         values = {name: getattr(self, name) for name in _ARGUMENTS}
@@ -245,7 +295,7 @@ class FixedSizeOptions:
         return f"FixedSizeOptions({', '.join(shown)})"
 
 
-_DATASETS = (list, tuple, torch.utils.data.Dataset)
+_DATASETS = (list, torch.utils.data.Dataset)
 
 
 def graph_slots(name: str, value: Any) -> int:

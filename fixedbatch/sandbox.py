@@ -13,7 +13,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.nn.parameter import is_lazy
 from torch_geometric.data.data import BaseData
 
-from .collate.tensors import map_leaves
+from .data.tensors import map_leaves
 
 
 def map_tensors(value: Any, function: Callable[[Tensor], Any]) -> Any:

@@ -12,6 +12,7 @@ from .data.disk import manifest
 from .data.disk.read import Shard, join
 from .data.disk.write import write
 from .data.scan import is_indexed
+from .data.schema import Schema
 from .data.source import Source, columns_of, key_set
 from .errors import SchemaError
 
@@ -69,6 +70,8 @@ class GraphStore(ColumnarDataset):
                 raise
             # The first graphs may have lacked a type, or hidden an axis. All of them together tell.
             whole = Source(graphs, exclude, axes, progress_bar=progress_bar).schema
+            if not isinstance(whole, Schema):
+                raise
             schema = write(chunks_of(graphs, exclude, axes, whole, progress_bar), folder, overwrite)
         return cls.open(folder, data_class=schema.data_class)
 
@@ -101,14 +104,14 @@ class GraphStore(ColumnarDataset):
 
     def __copy__(self) -> GraphStore:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(self.__dict__)
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "columns": None} if self._shards else vars(self)
+        return {**self.__dict__, "columns": None if self._shards else self.columns}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         if self._shards:
             for shard in self._shards:
                 shard.check_current()

@@ -21,6 +21,7 @@ from fixedbatch import (
     OverSizeWarning,
     unpad,
 )
+from fixedbatch.data.columns import Columns
 
 from .graphs import graph, in_memory, random_graphs, typed_graphs
 from .laws import assert_same, check_batch, check_epoch, ids_of, order_of, signature
@@ -43,8 +44,8 @@ every_strategy = pytest.mark.parametrize("strategy", FixedSizeStrategy)
 def test_selections_are_viewed_not_read(source, select, monkeypatch):
     dataset = select(source(GRAPHS))
     graphs = [dataset[index] for index in range(len(dataset))]
-    for cls in (InMemoryDataset, GraphStore):
-        monkeypatch.setattr(cls, "get", None)
+    monkeypatch.setattr(InMemoryDataset, "get", None)
+    monkeypatch.setattr(Columns, "graph", None)
     check_epoch(FixedSizeDataLoader(dataset, 5, shuffle=True), graphs)
 
 

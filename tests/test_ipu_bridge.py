@@ -25,7 +25,7 @@ from fixedbatch import (
     set_aggregation_dim_size,
     unpad,
 )
-from fixedbatch.collate.tensors import tensors_of
+from fixedbatch.data.tensors import tensors_of
 from fixedbatch.ipu import backend, emulator
 from tests.graphs import graph, random_graphs, typed_graphs
 from tests.test_devices_compile import named_batches

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,26 +10,15 @@ from torch import Tensor
 
 from .. import pyg
 from ..data import paths
-from ..data.columns import Columns, Deferred, Mapped
-from ..data.schema import GRAPHS, OBJECT, Field, Schema
-from ..errors import SchemaError
+from ..data.columns import Columns, Deferred
+from ..data.schema import GRAPHS, OBJECT, Field
 from ..options import FixedSizeOptions
-from . import kernels, padding
+from . import padding
 from .batch import EXTENTS, Extents, Losses, batch_class
 from .buffers import Buffers
 from .layout import VALUE, Layout
 from .program import write_program
-
-
-class _Binding(NamedTuple):
-    """Where the kernel finds some columns."""
-
-    columns: Columns
-    tensors: list[Tensor]
-    pointers: list[int]
-    table: np.ndarray
-    #: The fields that torch must copy: those with a gradient, on a device, or deferred.
-    foreign: set[int]
+from .runner import Runner
 
 
 class Assembler:
@@ -45,12 +34,12 @@ class Assembler:
             for output in layout.outputs
             if output.field.form == OBJECT
         ]
-        self._pads = {
+        pads = {
             number: padding.pad_rows(field, schema, options, layout.rows[field.axis])
             for role, field, _, number in self._tensors
             if role == VALUE
         }
-        self._program, self._patterns = write_program(layout, self._tensors, self._pads)
+        self._runner = Runner(*write_program(layout, self._tensors, pads))
         self._limits = np.array([layout.rows, [*budget.capacity, budget.slots]], dtype=np.int64)
         self._table_shape = (repeats, 2 * len(layout.rows) + 1, budget.num_graphs)
         shapes, dtypes = [out.shape for out in self._tensors], [out.field.dtype for out in self._tensors]
@@ -58,43 +47,20 @@ class Assembler:
         self._moved = [at for at, out in enumerate(self._tensors) if out.field.device.type != "cpu"]
         self._place = {output.number: at for at, output in enumerate(self._tensors)}
         fields = [output.field for output in self._tensors] + [schema.fields[number] for number, _ in self._objects]
-        self.builder = BatchBuilder(layout, fields)
-        self._binding: _Binding | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_binding": None}
+        self._builder = BatchBuilder(layout, fields)
 
     def assemble(
         self, columns: Columns, ids: np.ndarray, bounds: np.ndarray, names: np.ndarray, losses: Losses | None = None
     ) -> Any:
         """The batch of the graphs `ids[bounds[0]:bounds[-1]]`, known to users as `names`; `None` if over size."""
-        binding = self._binding
-        # Sharing a tensor with a worker moves its memory, so addresses are looked at every time.
-        if binding is None or binding.columns is not columns or binding.pointers != _pointers(binding.tensors):
-            binding = self._binding = _bind(columns)
         values, outputs = self._buffers.lend()
         tables = np.empty(self._table_shape, dtype=np.int64)
-        status = kernels.assemble(
-            self._program,
-            self._patterns,
-            self._limits,
-            ids,
-            names,
-            bounds,
-            columns.index,
-            columns.starts,
-            columns.part_rows,
-            binding.table,
-            outputs,
-            tables,
-        )
-        if status == kernels.OVER_SIZE:
+        foreign = self._runner.run(columns, ids, bounds, names, self._limits, outputs, tables)
+        if foreign is None:
             return None
-        if status != kernels.DONE:
-            raise self._error(status, columns, ids, names)
-        if binding.foreign or self._moved or self._objects:
+        if foreign or self._moved or self._objects:
             groups = [ids[bounds[k] : bounds[k + 1]] for k in range(self.repeats)]
-            for number in binding.foreign:
+            for number in foreign:
                 at = self._place[number]
                 values[at] = self._copy_by_torch(columns, number, groups, values[at])
             for at in self._moved:
@@ -103,7 +69,7 @@ class Assembler:
             for number, pad in self._objects:
                 padded = [pad(columns.gather(number, group), slots) for group in groups]
                 values.append(padded[0] if self.repeats == 1 else [value for each in padded for value in each])
-        return self.builder.build(values, Extents(self.layout, tables, losses))
+        return self._builder.build(values, Extents(self.layout, tables, losses))
 
     def _copy_by_torch(self, columns: Columns, number: int, groups: list[np.ndarray], padded: Tensor) -> Tensor:
         """Put the real rows in front of the pad rows that the kernel wrote."""
@@ -121,18 +87,6 @@ class Assembler:
             tail = micro.narrow(field.dim, rows, micro.size(field.dim) - rows)
             pieces.append(torch.cat([real, tail.to(real.device)], field.dim))
         return pieces[0] if len(pieces) == 1 else torch.cat(pieces)
-
-    def _error(self, status: int, columns: Columns, ids: np.ndarray, names: np.ndarray) -> Exception:
-        if status & 7 != kernels.BAD_INDEX:
-            return SchemaError("The dataset's offsets lead outside its arrays.\nBuild the dataset again.")
-        at, number = divmod(status >> 3, len(self._program))
-        op = kernels.Op(*self._program[number].tolist())
-        limits = [*columns.sizes(ids[at : at + 1])[0].tolist(), 1]
-        field = columns.schema.fields[op.field]
-        for target, values in field.components(columns.gather(op.field, ids[at : at + 1])):
-            for value in values[(values < 0) | (values.long() >= limits[target])][:1]:
-                return index_error(columns.schema, field, int(names[at]), int(value), target, limits[target])
-        raise AssertionError("the kernel reported an index that is in range")
 
 
 class BatchBuilder:
@@ -168,32 +122,3 @@ class BatchBuilder:
         batch = pyg.new_graph(self._class, self._blank, attributes)
         batch.__dict__[EXTENTS] = extents
         return batch
-
-
-def index_error(schema: Schema, field: Field, graph: int, value: int, target: int, limit: int) -> SchemaError:
-    rows = "graph" if target == GRAPHS else schema.axes[target].label
-    return SchemaError(
-        f"In graph {graph}, {field.label} holds the index {value}, but the graph has {limit} {rows}.\n"
-        "Mend the graph. If the attribute is no index, rename it or make __inc__ return 0 for it."
-    )
-
-
-def _pointers(tensors: list[Tensor]) -> list[int]:
-    return list(map(Tensor.data_ptr, tensors))
-
-
-def _bind(columns: Columns) -> _Binding:
-    tensors, foreign = [], set()
-    cells: list[int] = []
-    for part in columns.parts:
-        for number, column in enumerate(part):
-            if isinstance(column, (Deferred, Tensor)):
-                if not isinstance(column, Deferred) and column.is_cpu and not column.requires_grad:
-                    if type(part) is not Mapped:
-                        tensors.append(column)
-                    cells += column.data_ptr(), column.numel() * column.element_size() if kernels.CHECKED else 0
-                    continue
-                foreign.add(number)
-            cells += 0, 0
-    table = np.array(cells, dtype=np.int64).reshape(len(columns.parts), len(columns.schema.fields), 2)
-    return _Binding(columns, tensors, _pointers(tensors), table, foreign)

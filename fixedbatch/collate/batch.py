@@ -9,6 +9,7 @@ from typing import Any, Callable, NamedTuple
 import numpy as np
 from torch_geometric.data import Batch, Data, HeteroData
 
+from ..data.samples.tree import fields_in
 from .layout import Layout
 from .transport import reduce_for_worker
 
@@ -38,6 +39,18 @@ class Extents(NamedTuple):
     def offsets(self, micro: int) -> np.ndarray:
         """Axes, with the graphs last, by slots. The last column holds the real rows."""
         return self.tables[micro, : len(self.layout.rows)]
+
+    def padded_offsets(self) -> np.ndarray:
+        """The first micro-batch's offsets, with a further column that gives the padding to the last slot."""
+        offsets = np.column_stack([self.offsets(0), self.layout.rows])
+        offsets[-1] = np.arange(offsets.shape[1])
+        return offsets
+
+
+def extents_in(batch: Any) -> list[Extents]:
+    """Those of a padded batch, or of each graph field of a nested one."""
+    graphs = [batch] if isinstance(batch, FixedSizeBatch) else fields_in(batch)
+    return [graph.__dict__[EXTENTS] for graph in graphs if isinstance(graph, FixedSizeBatch)]
 
 
 class FixedSizeBatch(Batch):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .tensors import map_leaves
+from ..data.tensors import map_leaves
 
 _ALIGNMENT = 64
 

@@ -7,14 +7,14 @@ from typing import Any, Collection, Mapping, Sequence
 import numpy as np
 import torch
 
-from ..data.infer import infer
-from ..data.reader import Reader
+from ..data.examine import Hints, examine, reader_for
 from ..data.source import key_set
-from ..data.survey import survey
 from ..options import FixedSizeOptions
+from ..planning.budget import Budget
 from ..planning.strategies import OverSizeStrategy
-from .batch import EXTENTS
-from .padder import Padder, Style, warn_of_losses
+from .batch import extents_in
+from .padder import Style, warn_of_losses
+from .sample_padder import padder_for
 
 _TRIMMING = {
     (False, False): OverSizeStrategy.Error,
@@ -34,18 +34,21 @@ class GraphPadder:
             raise TypeError(f"fixed_size_options must be a FixedSizeOptions, but is a {type(options).__name__}.")
         self.options, self.style = options.copy(), style
         self.exclude, self.axes = key_set("exclude_keys", exclude_keys), dict(axes or {})
-        self._engine: tuple[Reader, Padder] | None = None
+        self._engine: tuple[Any, Any] | None = None
 
-    def engine(self, graphs: Sequence[Any]) -> tuple[Reader, Padder]:
+    def engine(self, graphs: Sequence[Any]) -> tuple[Any, Any]:
         if self._engine is None:
-            if self.options.schema is not None and not self.axes:
-                schema = self.options.schema.without(self.exclude)[0]
-            elif graphs:
-                schema = infer(survey(graphs, range(len(graphs)), self.exclude), self.axes, self.options.extra_sizes)
-            else:
-                raise ValueError("There are no graphs to learn the batch's attributes from. Pass at least one.")
-            self._engine = Reader(schema, self.exclude), Padder(schema, self.options, self.style)
+            schema = None if self.axes else self.options.schema and self.options.schema.without(self.exclude)[0]
+            schema = schema or examine(graphs, None, Hints(self.exclude, self.axes, self.options.extra_sizes), False)[0]
+            if schema is None:
+                raise ValueError("There are no graphs to learn the batch's attributes from.\nPass at least one.")
+            self._engine = reader_for(schema, self.exclude), padder_for(schema, self.options, self.style)
         return self._engine
+
+    @property
+    def budget(self) -> Budget | None:
+        """`None` until the schema is known."""
+        return self._engine[1].budget if self._engine else None
 
     def pad(self, graphs: Sequence[Any], bounds: np.ndarray, names: np.ndarray, seed: int) -> Any:
         reader, padder = self.engine(graphs)
@@ -95,7 +98,7 @@ class FixedSizeCollater:
         trims = self._padder.style.over_size is not OverSizeStrategy.Error
         seed = int(torch.randint(2**62, ())) if trims else 0
         batch = self._padder.pad(list(data_list), np.array([0, len(data_list)]), np.arange(len(data_list)), seed)
-        losses = batch.__dict__[EXTENTS].losses
+        losses = next((extents.losses for extents in extents_in(batch) if extents.losses), None)
         if losses and not self._warned:
             self._warned = True
             warn_of_losses([], losses.trimmed, "")

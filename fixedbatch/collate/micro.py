@@ -2,27 +2,37 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
+
+from torch import Tensor
 
 from .. import pyg
 from ..data import paths
+from ..data.samples.tree import map_fields
 from ..data.schema import OBJECT
-from .batch import EXTENTS
-from .tensors import map_leaves
+from ..data.tensors import map_leaves
+from .batch import EXTENTS, FixedSizeBatch, extents_in
 
 
 def micro_batches(step: Any) -> list[Any]:
     """The padded batches that a step holds end to end on dimension 0, as views. A plain batch gives itself."""
-    extents = step.__dict__[EXTENTS]
-    count, slots = len(extents.tables), step.num_graphs
-    batches = []
-    for at in range(count):
-        batch = map_leaves(step, lambda tensor, at=at: tensor.tensor_split(count)[at])  # type: ignore[misc]
-        batch.__dict__[EXTENTS] = extents._replace(tables=extents.tables[at : at + 1])
-        held = dict(zip(pyg.stores(batch), pyg.contents(pyg.stores(batch).values())))
-        for field in extents.layout.schema.fields:
-            if field.form == OBJECT and field.path[0] in held[field.store]:
-                values = paths.get(held[field.store], field.path)
-                paths.put(held[field.store], field.path, values[at * slots : (at + 1) * slots])
-        batches.append(batch)
-    return batches
+    found = extents_in(step)
+    if not found:
+        raise TypeError(f"Expected a step of graphs from a fixed-size loader, but got a {type(step).__name__}.")
+    count, slots = len(found[0].tables), found[0].layout.budget.num_graphs
+    return [map_fields(step, partial(_part, at, count, slots)) for at in range(count)]
+
+
+def _part(at: int, count: int, slots: int, field: Any) -> Any:
+    if isinstance(field, Tensor):
+        return field.tensor_split(count)[at]
+    if not isinstance(field, FixedSizeBatch):
+        return field[at * slots : (at + 1) * slots] if isinstance(field, list) else field
+    batch, extents = map_leaves(field, partial(_part, at, count, slots)), field.__dict__[EXTENTS]
+    batch.__dict__[EXTENTS] = extents._replace(tables=extents.tables[at : at + 1])
+    held = dict(zip(pyg.stores(batch), pyg.contents(pyg.stores(batch).values())))
+    for each in extents.layout.schema.fields:
+        if each.form == OBJECT and each.path[0] in held[each.store]:
+            paths.put(held[each.store], each.path, _part(at, count, slots, paths.get(held[each.store], each.path)))
+    return batch

@@ -32,6 +32,8 @@ class Style(NamedTuple):
     repeats: int = 1
     #: The way out that an `OverSizeError` names, beside a larger budget.
     advice: str = SKIP_ADVICE
+    automatic_padding: bool | str = False
+    padding_value: float = 0
 
 
 class Padder:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.schema import GRAPHS, NOWHERE, Field
+from ..data.schema import GRAPHS, NOWHERE, Field, Schema
 from ..dtypes import numpy_dtype
 from ..errors import SchemaError
 from . import kernels
@@ -20,8 +20,10 @@ from .layout import ASSIGNMENT, GRAPH_IDS, MASK, POINTER, VALUE, Layout, Output
 _KINDS = {MASK: kernels.MASK, ASSIGNMENT: kernels.ASSIGN, POINTER: kernels.OFFSETS, GRAPH_IDS: kernels.IDS}
 
 
-def write_program(layout: Layout, outputs: list[Output], pads: dict[int, Tensor]) -> tuple[np.ndarray, np.ndarray]:
-    """The operations that write `outputs`, and the bytes that they pad with. `pads` is by field number."""
+def write_program(
+    layout: Layout, outputs: list[Output], pads: dict[int, Tensor] | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The operations that write `outputs`, and the bytes that they pad with. `pads` is by field number, or `None` for no padding."""
     ops: list[Op] = []
     patterns = bytearray()
     for place, output in enumerate(outputs):
@@ -29,10 +31,12 @@ def write_program(layout: Layout, outputs: list[Output], pads: dict[int, Tensor]
         size = numpy_dtype(field.dtype).itemsize
         op = Op(0, place, field.axis % len(layout.rows), field.unit * math.prod(field.inner), size)
         if output.role == VALUE:
-            _check_dtype(field, layout)
-            ops += _value_ops(op._replace(field=output.number), field, layout, pads[output.number], patterns)
+            check_dtype(field, layout.schema, layout.rows)
+            pad = torch.zeros(field.shape(1), dtype=field.dtype) if pads is None else pads[output.number]
+            ops += _value_ops(op._replace(field=output.number), field, layout, pad, patterns)
         else:
             ops.append(op._replace(kind=_KINDS[output.role]))
+    ops = [op for op in ops if pads is not None or op.kind not in (kernels.PAD, kernels.PAD_INDEX)]
     program = np.array(ops, dtype=np.int64).reshape(-1, len(Op._fields))
     return program, np.frombuffer(patterns + b"\0", dtype=np.uint8)
 
@@ -63,11 +67,12 @@ def _value_ops(op: Op, field: Field, layout: Layout, pad: Tensor, patterns: byte
             turns[target] += 1
 
 
-def _check_dtype(field: Field, layout: Layout) -> None:
+def check_dtype(field: Field, schema: Schema, budget: list[int]) -> None:
+    """Insist that an index can point at every row of its targets."""
     for target in set(field.targets) - {NOWHERE}:
-        rows, most = layout.rows[target], torch.iinfo(field.dtype).max
+        rows, most = budget[target], torch.iinfo(field.dtype).max
         if rows - 1 > most:
-            setting = "num_graphs" if target == GRAPHS else layout.schema.axes[target].setting
+            setting = "num_graphs" if target == GRAPHS else schema.axes[target].setting
             raise SchemaError(
                 f"{field.label} has dtype {field.dtype}, which holds at most {most}, but {setting}={rows} needs "
                 f"indices up to {rows - 1}.\nGive it a wider dtype, or lower {setting}."

@@ -18,7 +18,7 @@ from ..data.schema import GRAPHS, Field
 from ..planning.budget import Budget, name_graphs
 from ..planning.plan import running_total
 from ..planning.strategies import OverSizeStrategy
-from .assemble import index_error
+from .runner import index_error
 
 _ADVICE = "choose an over_size_strategy that trims them; even then a graph keeps one node, and all its seeds"
 

@@ -11,7 +11,7 @@ from .columns import Columns
 from .infer import infer
 from .reader import Reader
 from .scan import CHUNK_BYTES, graphs_of, in_chunks, length_of, progress, scan
-from .schema import OBJECT, Schema
+from .schema import Schema
 from .views import unwrap, view
 
 #: Chunks that a stream's schema is worked out from: some 1,400 graphs, unless they are large.
@@ -31,12 +31,9 @@ def chunks_of(
 
 
 def _cut(columns: Columns) -> Iterator[Columns]:
-    weight = np.zeros(len(columns.schema.axes) + 1, dtype=np.int64)
-    for field, column in zip(columns.schema.fields, columns.parts[0]):
-        weight[field.axis] += 64 if field.form == OBJECT else field.width * field.unit * column.element_size()
     for start in range(0, len(columns), 1 << 15):
         ids = np.arange(start, min(start + (1 << 15), len(columns)))
-        chunk = np.cumsum(columns.sizes(ids) @ weight[:-1] + weight[-1]) // CHUNK_BYTES
+        chunk = np.cumsum(columns.bytes(ids)) // CHUNK_BYTES
         yield from map(columns.take, np.split(ids, np.flatnonzero(np.diff(chunk)) + 1))
 
 

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from .. import pyg
+from ..dtypes import numpy_dtype
+from ..jit import kernel
 from ..planning.plan import NO_IDS, running_total
 from . import paths
 from .schema import CAT, GRAPHS, NUMBER, OBJECT, STACK, Field, Schema
@@ -88,6 +90,20 @@ class Columns:
         rows = self.rows(ids)
         return self.starts.take(rows + 1, axis=0) - self.starts.take(rows, axis=0)
 
+    def loads(self, ids: np.ndarray) -> np.ndarray:
+        """The rows of some graphs together, by axis. An index out of range adds none."""
+        loads = np.zeros(self.starts.shape[1], dtype=np.int64)
+        _add_rows(self.starts, self.index, ids, loads)
+        return loads
+
+    def bytes(self, ids: np.ndarray | None = None) -> np.ndarray:
+        """The bytes in each graph's tensors."""
+        weight = np.zeros(len(self.schema.axes) + 1, dtype=np.int64)
+        for field in self.schema.fields:
+            if field.form in (CAT, STACK):
+                weight[field.axis] += field.width * field.unit * numpy_dtype(field.dtype).itemsize
+        return self.sizes(ids) @ weight[:-1] + weight[-1]
+
     def select(self, ids: np.ndarray) -> Columns:
         """A view of some graphs, at least one."""
         return Columns(self.schema, self.parts, self.starts, self.part_rows, self.rows(ids))
@@ -165,3 +181,12 @@ def as_column(field: Field, tensor: Tensor) -> Tensor:
     if tensor.is_neg() or tensor.is_conj():
         tensor = tensor.resolve_conj().resolve_neg()
     return tensor.contiguous()
+
+
+@kernel
+def _add_rows(starts: np.ndarray, index: np.ndarray, ids: np.ndarray, loads: np.ndarray) -> None:
+    for graph in ids:
+        if 0 <= graph < (len(index) if len(index) else len(starts) - 1):
+            row = index[graph] if len(index) else graph
+            for axis in range(len(loads)):
+                loads[axis] += starts[row + 1, axis] - starts[row, axis]

@@ -103,7 +103,7 @@ class _Inference:
 
     def _choice(self, seen: SeenField) -> str | None:
         found = seen.field.lookup(self.chosen)
-        return found[1] if found else None
+        return found[1] if found else seen.role
 
     def _follows(self, seen: SeenField) -> bool:
         return self._choice(seen) not in (None, GRAPH, NODE, EDGE, seen.field.name)

@@ -22,6 +22,9 @@ def get(container: Any, path: Path) -> Any:
 
 def put(container: Any, path: Path, value: Any) -> None:
     """Store a value, making the dicts and lists on the way. A list must be filled in order."""
+    if len(path) == 1 and type(container) is dict:
+        container[path[0]] = value
+        return
     step, *rest = path
     if isinstance(step, Position) and step == len(container):
         container.append(None)

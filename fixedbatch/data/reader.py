@@ -13,9 +13,12 @@ from ..errors import SchemaError
 from . import paths
 from .columns import Columns
 from .concat import concat, require
+from .foreign import adopt
 from .measure import measure
 from .schema import CAT, GRAPHS, NOWHERE, NUMBER, OBJECT, Field, Schema, Store
 from .survey import ignored_keys, increments, node_counts, survey
+
+MISMATCHES = (AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 class Reader:
@@ -35,16 +38,18 @@ class Reader:
 
     def read(self, graphs: Sequence[Any], ids: Any, defer: bool = False) -> Columns:
         """The graphs as columns. `ids` names them in errors; `defer` allows `Deferred` columns."""
+        graphs = adopt(graphs)
         try:
-            return self._read(graphs, defer) if graphs else Columns.empty(self.schema)
-        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            return self.read_quickly(graphs, defer) if graphs else Columns.empty(self.schema)
+        except MISMATCHES as error:
             cause = error
         # The quick checks only notice that something is wrong. The survey finds out what, and where.
         for graph, index in zip(graphs, ids):
             measure(survey([graph], [index], self.exclude), self.schema)
         raise SchemaError(f"graphs {list(map(int, ids))} cannot share a batch: {cause}") from cause
 
-    def _read(self, graphs: Sequence[Any], defer: bool) -> Columns:
+    def read_quickly(self, graphs: Sequence[Any], defer: bool) -> Columns:
+        """Like `read`, but a graph that does not match raises any of `MISMATCHES`, unexplained."""
         schema = self.schema
         require(set(map(type, graphs)) == {schema.data_class})
         values: list[Any] = [None] * len(schema.fields)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any, Collection, Iterable, Iterator
+from typing import Any, Collection, Iterable, Iterator, Sequence
 
-from torch import Tensor
 from torch.utils.data import IterableDataset
-from torch_geometric.data.data import BaseData
 from tqdm.auto import tqdm
 
 from .. import pyg
 from .merge import merge
 from .survey import Survey, survey
+from .tensors import bytes_of
 
 _CHUNK_GRAPHS, CHUNK_BYTES = 2048, 64 << 20
 
@@ -23,6 +22,12 @@ def is_indexed(dataset: Any) -> bool:
 
 def graphs_of(dataset: Any) -> Iterator[Any]:
     return map(dataset.__getitem__, range(len(dataset))) if is_indexed(dataset) else iter(dataset)
+
+
+def fetch(dataset: Any, ids: Sequence[Any]) -> list[Any]:
+    if getattr(type(dataset), "__getitems__", None):
+        return list(dataset.__getitems__(ids))
+    return list(map(dataset.__getitem__, ids))
 
 
 def length_of(dataset: Any) -> int | None:
@@ -43,7 +48,7 @@ def in_chunks(graphs: Iterable[Any]) -> Iterator[tuple[list[Any], range]]:
     while chunk := list(itertools.islice(stream, count)):
         yield chunk, range(done, done + len(chunk))
         done += len(chunk)
-        typical = max(map(_bytes, chunk[:8]))
+        typical = max(map(bytes_of, chunk[:8]))
         count = max(1, min(_CHUNK_GRAPHS, 4 * count, CHUNK_BYTES // (typical + 1)))
 
 
@@ -61,8 +66,3 @@ def scan(
         else:
             types = len(pyg.stores(parts[-1].example))
     return merge(parts) if parts else None
-
-
-def _bytes(graph: Any) -> int:
-    held = pyg.contents(pyg.stores(graph).values()) if isinstance(graph, BaseData) else []
-    return sum(v.numel() * v.element_size() for each in held for v in each.values() if isinstance(v, Tensor))

@@ -124,7 +124,7 @@ class Schema:
         return schema, kept, axes
 
 
-def require_schema(schema: Schema | None) -> Schema:
+def require_schema(schema: T | None) -> T:
     if schema is None:
         raise ValueError("There are no graphs to derive a budget from.\nPass graphs, or a FixedSizeOptions.")
     return schema

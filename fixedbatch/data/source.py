@@ -7,20 +7,17 @@ from contextlib import nullcontext
 from typing import Any, Collection, Mapping, Sequence
 
 import numpy as np
-from torch_geometric.data.data import BaseData
 
-from ..errors import SchemaError
 from ..planning.binpack import as_sizes
 from .columns import Columns
+from .examine import AnySchema, Hints, examine, reader_for
+from .foreign import library_of
 from .in_memory import Collated
 from .infer import infer
-from .measure import measure
-from .merge import merge
 from .randomness import seeded
 from .reader import Reader
-from .scan import graphs_of, is_indexed, length_of, progress, scan
+from .scan import fetch, graphs_of, is_indexed, length_of, progress, scan
 from .schema import Schema
-from .survey import Survey, survey
 from .views import unwrap, view
 
 #: Graphs read to freeze a schema without a scan, or to see whether sizes are random.
@@ -48,17 +45,17 @@ class Source:
         axes: Mapping[Any, str] | None = None,
         *,
         ragged: Collection[Any] = (),
-        schema: Schema | None = None,
+        schema: AnySchema | None = None,
         sizes: Any = None,
         limit: int | None = None,
         progress_bar: bool | None = None,
     ) -> None:
         """`schema` is used if the graphs match it. `sizes` replaces the scan, and `limit` shortens it."""
-        if isinstance(dataset, BaseData):
+        if library_of(dataset):
             raise TypeError("dataset is a single graph. Pass a dataset or a list of graphs: [data].")
         self.dataset, self.exclude, self.axes = dataset, key_set("exclude_keys", exclude_keys), dict(axes or {})
         self._ragged, self._given, self._limit, self._progress_bar = ragged, sizes, limit, progress_bar
-        self._preferred = None if schema is None or axes else schema.without(self.exclude)[0]
+        self._preferred: AnySchema | None = None if schema is None or axes else schema.without(self.exclude)[0]
         self._fingerprint: Any = None
         self.refresh()
 
@@ -70,10 +67,12 @@ class Source:
             return
         self.calm = all(type(leaf) in (list, tuple, Columns, Collated) for leaf in leaves)
         self.columns: Columns | None = None
-        self.survey: Survey | None = None
         self.exact, self.random = True, False
-        for schema in dict.fromkeys([self._preferred, None]) if count else ():
-            self.columns = view(selection, self.exclude, self.axes, self._ragged, schema, self._progress_bar)
+        schema: AnySchema | None
+        for known in (
+            dict.fromkeys([self._preferred if isinstance(self._preferred, Schema) else None, None]) if count else ()
+        ):
+            self.columns = view(selection, self.exclude, self.axes, self._ragged, known, self._progress_bar)
             if self.columns:
                 break
         if self.columns:
@@ -81,14 +80,14 @@ class Source:
         else:
             schema, sizes = self._scan(count)
         if self._fingerprint is None or schema != self.schema or not np.array_equal(sizes, self.sizes):
-            self.schema: Schema | None = schema
+            self.schema: AnySchema | None = schema
             self.sizes: np.ndarray = sizes
-        self._reader = Reader(schema, self.exclude, self.calm and self.exact) if schema else None
+        self._reader = reader_for(schema, self.exclude, self.calm and self.exact) if schema else None
         self._fingerprint, self._held = fingerprint, selection
 
     def __getstate__(self) -> dict[str, Any]:
         self.refresh()
-        state = {**vars(self), "_held": None, "survey": None, "_fingerprint": None}
+        state = {**vars(self), "_held": None, "_fingerprint": None}
         return {**state, "columns": None, "sizes": None} if self.columns and self.columns.on_disk else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -101,62 +100,31 @@ class Source:
             self._held = unwrap(self.dataset)
             self._fingerprint = [length_of(self.dataset), *self._held.fingerprint()]
 
-    def read(self, ids: np.ndarray, seed: int) -> Columns:
+    def read(self, ids: np.ndarray, seed: int) -> Any:
         """Ask the dataset for some graphs. Whatever is random about them follows `seed`."""
         assert self._reader is not None
         return self._reader.read(self._fetch(ids.tolist(), seed), ids, defer=True)
 
     def _fetch(self, ids: list[int], seed: int) -> Sequence[Any]:
         with nullcontext() if self.calm else seeded(seed):
-            if getattr(type(self.dataset), "__getitems__", None):
-                return list(self.dataset.__getitems__(ids))
-            return list(map(self.dataset.__getitem__, ids))
+            return fetch(self.dataset, ids)
 
-    def _scan(self, count: int | None) -> tuple[Schema | None, np.ndarray]:
+    def _scan(self, count: int | None) -> tuple[AnySchema | None, np.ndarray]:
         limit = SAMPLE if self._given is not None else self._limit
         total = count if limit is None else min(limit, limit if count is None else count)
+        hints = Hints(self.exclude, self.axes, self._ragged, self._preferred)
         with seeded(0):
-            found = scan(itertools.islice(graphs_of(self.dataset), limit), total, self.exclude, self._progress_bar)
-        if found is None:
-            return None, np.zeros((0, 0), dtype=np.int64)
-        self.survey = found
-        schema, sizes = self._match(found)
-        if self._given is not None:
+            schema, sizes = examine(itertools.islice(graphs_of(self.dataset), limit), total, hints, self._progress_bar)
+        if schema is not None and self._given is not None:
             self.exact = False
             return schema, _given_sizes(self._given, schema, len(self.dataset))
-        if not self.calm and is_indexed(self.dataset) and self._varies(schema, sizes):
-            self.exact, self.random = False, True
-            sizes = with_headroom(sizes)
+        if schema is not None and not self.calm and is_indexed(self.dataset):
+            sample = np.unique(np.linspace(0, len(sizes) - 1, SAMPLE).astype(int)).tolist()
+            reader = reader_for(schema, self.exclude)
+            if any((reader.read(self._fetch([at], 1 + at), [at]).sizes() != sizes[at]).any() for at in sample):
+                self.exact, self.random = False, True
+                sizes = with_headroom(sizes)
         return schema, sizes
-
-    def _match(self, found: Survey) -> tuple[Schema, np.ndarray]:
-        if self._preferred is not None:
-            try:
-                return self._preferred, measure(found, self._preferred)
-            except SchemaError:
-                pass  # The options were fitted to other graphs. Their budget may serve all the same.
-        schema = infer(found, self.axes, self._ragged)
-        return schema, measure(found, schema)
-
-    def _varies(self, schema: Schema, sizes: np.ndarray) -> bool:
-        sample = np.unique(np.linspace(0, len(sizes) - 1, SAMPLE).astype(int)).tolist()
-        again = (survey(self._fetch([at], 1 + at), [at], self.exclude) for at in sample)
-        return any((measure(found, schema) != sizes[found.ids]).any() for found in again)
-
-
-def sources_with_one_schema(datasets: Sequence[Any], exclude_keys: Any, axes: Any) -> list[Source]:
-    """Sources whose schema is worked out from all the datasets together."""
-    sources = [Source(dataset, exclude_keys, axes) for dataset in datasets]
-    filled = [source for source in sources if source.schema]
-    if any(source.schema != filled[0].schema for source in filled):
-        surveys = [s.survey or scan(graphs_of(s.dataset), len(s.sizes), s.exclude) for s in filled]
-        schema = infer(merge([found for found in surveys if found]), axes or {})
-        for source, found in zip(filled, surveys):
-            assert found is not None
-            source.schema, source.sizes = schema, measure(found, schema)
-            if source.random:
-                source.sizes = with_headroom(source.sizes)
-    return sources
 
 
 def with_headroom(sizes: np.ndarray) -> np.ndarray:
@@ -182,7 +150,7 @@ def key_set(name: str, keys: Collection[str] | None) -> frozenset[str]:
     return frozenset(keys or ())
 
 
-def _given_sizes(given: Any, schema: Schema, count: int) -> np.ndarray:
+def _given_sizes(given: Any, schema: AnySchema, count: int) -> np.ndarray:
     names = [axis.name for axis in schema.axes]
     if isinstance(given, Mapping):
         columns = [next((given[name] for name in axis.names if name in given), None) for axis in schema.axes]

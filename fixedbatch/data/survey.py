@@ -14,9 +14,10 @@ from torch_geometric.data.data import BaseData
 from torch_geometric.typing import SparseTensor, TensorFrame
 
 from .. import pyg
-from ..axes import StoreKey
+from ..axes import NODE, StoreKey
 from ..errors import SchemaError
 from . import paths, sampled
+from .foreign import ROLES, adopt
 from .paths import Path, Position
 from .schema import CAT, NUMBER, OBJECT, STACK, Field, Store
 
@@ -37,6 +38,8 @@ class SeenField:
     increments: np.ndarray | None = None
     #: Whether it was always a bare empty tensor, which goes with any shape.
     blank: bool = False
+    #: Its axis, where the library that the graph came from says so.
+    role: str | None = None
 
 
 @dataclass
@@ -63,7 +66,7 @@ class Survey:
 
 def survey(graphs: Sequence[Any], ids: Any, exclude: Collection[str]) -> Survey:
     """Look at some graphs, and insist that they agree on keys, dtypes and widths."""
-    ids = np.asarray(ids, dtype=np.int64)
+    graphs, ids = adopt(graphs), np.asarray(ids, dtype=np.int64)
     _check_classes(graphs, ids)
     found = Survey(type(graphs[0]), ids, {}, max(graphs, key=lambda graph: len(pyg.stores(graph))))
     for key in dict.fromkeys(key for graph in graphs for key in pyg.stores(graph)):
@@ -235,7 +238,7 @@ def _survey_field(
     kinds = [(value.shape, value.dtype, value.device) for value in values]
     first = next((at for at, kind in enumerate(kinds) if kind[0] != (0,)), 0)
     dim = graphs[first].__cat_dim__(paths.rule_key(path), values[first], stores[first])
-    if path[0] in sampled.TRIPLETS and sampled.SEEDS in stores[first]:
+    if (path[0] in sampled.TRIPLETS and sampled.SEEDS in stores[first]) or path[0] in _roles(stores[first]):
         dim = 0
 
     def field_of(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Field:
@@ -261,6 +264,13 @@ def _survey_field(
 
 def _survey_targets(seen: SeenField, graphs: list[Any], stores: list[Any], values: list[Any]) -> None:
     field = seen.field
+    if field.path[0] in _roles(stores[0]):
+        seen.role, target = _roles(stores[0])[field.path[0]]
+        if target == NODE:
+            seen.aims = (field.store,)
+        elif target is not None:
+            seen.increments = np.array([[_roles(store)[field.path[0]][1]] for store in stores])
+        return
     aims = pyg.stock_targets(type(graphs[0]), field.store, paths.rule_key(field.path))
     if field.path == ("batch",):
         aims = ()
@@ -277,6 +287,10 @@ def _survey_targets(seen: SeenField, graphs: list[Any], stores: list[Any], value
             "Make it return a count, or a tensor of counts that broadcasts across the rows."
         ) from error
     seen.increments = table if table.any() else None
+
+
+def _roles(store: Any) -> dict[str, Any]:
+    return vars(store).get(ROLES, {})
 
 
 def _spread(seen: SeenStore, at: list[int], count: int) -> SeenStore:

@@ -75,7 +75,7 @@ def view(
     That includes any malformed dataset, since reading it names the graph by its index in the selection.
     """
     leaves = selection.leaves()
-    if not all(isinstance(leaf, (Columns, Collated)) for leaf in leaves):
+    if not leaves or not all(isinstance(leaf, (Columns, Collated)) for leaf in leaves):
         return None
     stored = {id(leaf): leaf.without(exclude) for leaf in leaves if isinstance(leaf, Columns)}
     if stored and axes:

@@ -10,10 +10,10 @@ from torch import Tensor
 from torch_geometric.data.data import BaseData
 
 from ..collate.block import Packing, unpack
-from ..collate.tensors import map_leaves, tensors_of, with_tensors
+from ..collate.statics import difference, signature, static_part
+from ..data.tensors import map_leaves, tensors_of, with_tensors
 from ..errors import whole_number
 from ..shapes import map_tensors
-from .statics import difference, signature, static_part
 
 
 class DevicePrefetcher:

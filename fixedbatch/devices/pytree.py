@@ -14,8 +14,8 @@ from torch._subclasses import FakeTensor
 from torch.utils import _pytree as pytree
 
 from .. import pyg
-from ..collate.tensors import map_leaves, tensors_of, with_tensors
-from .statics import leaves, static_part
+from ..collate.statics import leaves, static_part
+from ..data.tensors import map_leaves, tensors_of, with_tensors
 
 
 class _Context:

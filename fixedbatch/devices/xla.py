@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 from torch_xla.utils.utils import DataWrapper
 
-from ..collate.tensors import tensors_of, with_tensors
+from ..data.tensors import tensors_of, with_tensors
 
 
 class _BatchWrapper(DataWrapper):

@@ -7,9 +7,9 @@ from typing import Any, Iterable, Iterator
 
 from torch import Tensor
 
-from ..collate.tensors import with_tensors
+from ..collate.statics import leaves, static_part
+from ..data.tensors import with_tensors
 from ..devices.integers import check_fits_int32
-from ..devices.statics import leaves, static_part
 
 
 class PyGArgsParser:

@@ -13,7 +13,8 @@ from ..collate.collater import GraphPadder
 from ..collate.padder import Style
 from ..data.scan import length_of
 from ..data.schema import require_schema
-from ..data.source import Source, key_set
+from ..data.source import key_set
+from ..data.zip_source import open_source
 from ..options import FixedSizeOptions, demand_of, graph_slots
 from ..planning.budget import SKIP_ADVICE, Budget
 from ..planning.fitting import fit_budget
@@ -21,6 +22,7 @@ from ..planning.planner import Planner
 from ..planning.report import Report
 from ..planning.strategies import FixedSizeStrategy, OverSizeStrategy
 from .advice import suggest
+from .extras import Extras
 from .ledger import Ledger
 from .order import Order
 from .parts import Feed, LazyDataset
@@ -34,11 +36,11 @@ from .team import team_of
 _SIZES_ADVICE = "pass true upper bounds on the graphs' sizes as sizes=, or choose another over_size_strategy"
 
 
-class FixedSizeDataLoader(DataLoader):
+class FixedSizeDataLoader(Extras, DataLoader):
     """Loads graphs as PyG batches that all have one shape.
 
     Args:
-        dataset: A PyG or torch dataset of `Data` or `HeteroData`, a list of them, or an `IterableDataset`.
+        dataset: A dataset, a list or an `IterableDataset`: of graphs, or of nested samples as `collate` takes.
         batch_size: Graph slots, one of which is kept for padding. Defaults to the options' `num_graphs`, or 2.
         shuffle: Whether each epoch has a new random order.
         fixed_size_options: The budget. By default, a tight one that this strategy and order always meet.
@@ -51,6 +53,9 @@ class FixedSizeDataLoader(DataLoader):
         axes: Overrides the axis of a key, as in `{"cell": "graph"}`.
         sizes: Each graph's sizes, or upper bounds on them, which saves the scan of the dataset: a dict such
             as `{"num_nodes": nodes, "num_edges": edges}`, or an array of graphs by axes.
+        automatic_padding: In nested samples, tensors of varying shape become `Padded(values, lengths)`. With
+            this, all tensors do.
+        padding_value: What pads those tensors.
         **kwargs: Arguments of `torch.utils.data.DataLoader`, other than `collate_fn`; and PopTorch's `mode`
             and `async_options`, which ask for prefetching.
 
@@ -76,6 +81,8 @@ class FixedSizeDataLoader(DataLoader):
         *,
         axes: Mapping[Any, str] | None = None,
         sizes: Any = None,
+        automatic_padding: bool | str = False,
+        padding_value: float = 0,
         **kwargs: Any,
     ) -> None:
         if kwargs.pop("collate_fn", None) is not None:
@@ -88,14 +95,15 @@ class FixedSizeDataLoader(DataLoader):
         self.over_size_strategy = OverSizeStrategy(over_size_strategy)
         self.add_pad_masks, self.follow_batch, self.exclude_keys = add_pad_masks, follow_batch, exclude_keys
         self.options, self.axes, self.sizes = options, axes, sizes
-        self.padded_batch_size = _num_graphs(batch_size, fixed_size_options)
+        self.padded_batch_size = num_graphs_of(batch_size, fixed_size_options)
         samplers = kwargs.pop("sampler", None), kwargs.pop("batch_sampler", None)
         drop_last, self._depth = kwargs.pop("drop_last", False), prefetch_depth(kwargs)
         rebuilt = getattr(samplers[1], "awaits_loader", None)
         order = rebuilt.order if rebuilt is not None else Order.of(shuffle, *samplers, drop_last, strategy)
         team = team_of(options, order.distributed)
         style = Style(self.over_size_strategy, add_pad_masks, key_set("follow_batch", follow_batch), True, team.repeats)
-        self._ledger = Ledger()
+        style = style._replace(automatic_padding=automatic_padding, padding_value=padding_value)
+        self.automatic_padding, self.padding_value, self._ledger = automatic_padding, padding_value, Ledger()
         self._order, self._team = order, team
         if isinstance(dataset, IterableDataset):
             self._steps: StepSampler | None = None
@@ -114,7 +122,7 @@ class FixedSizeDataLoader(DataLoader):
         sampler = next(each for each in (order.distributed, order.sampler, steps.sampler) if each is not None)
         vars(self).update(sampler=sampler, drop_last=order.drop_last)
 
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[Any]:
         return self._stream_batches() if self._steps is None else self._planned_batches(self._steps)
 
     def __len__(self) -> int:
@@ -152,12 +160,12 @@ class FixedSizeDataLoader(DataLoader):
     def report(self) -> Report:
         """The fill, the losses and their causes, for the latest epoch, or before any for the first."""
         ledger, strategy = self._ledger, self.fixed_size_strategy
-        if self._steps is None or ledger.seen:
-            return ledger.report_of_batches(strategy)
+        if self._steps is None:
+            return ledger.report_of_batches(self._stream_budget(), strategy)
         schedule = self._steps.schedule
-        plan = (schedule.current() if schedule.latest is None else schedule.latest).plan
+        plan = None if ledger.seen else (schedule.current() if schedule.latest is None else schedule.latest).plan
         if plan is None:
-            return ledger.report_of_batches(strategy)
+            return ledger.report_of_batches(schedule.planner.budget, strategy)
         report = ledger.report_of_plan(plan, schedule.source.sizes, schedule.planner.budget, strategy)
         report.suggestion = suggest(report, schedule.source, schedule.planner, self._order)
         return report
@@ -167,7 +175,7 @@ class FixedSizeDataLoader(DataLoader):
     ) -> Schedule:
         order = self._order
         hints = {"ragged": given.extra_sizes, "schema": given.schema} if given else {}
-        source = Source(dataset, self.exclude_keys, self.axes, sizes=self.sizes, **hints)
+        source = open_source(dataset, self.exclude_keys, self.axes, sizes=self.sizes, **hints)
         if (
             order.distributed is not None
             and order.users is None
@@ -186,7 +194,9 @@ class FixedSizeDataLoader(DataLoader):
                 schema, fit_budget(schema.axes, [demand], self.padded_batch_size, {}, 1)
             )
         self.fixed_size_options = given.copy()
-        feed = self._feed = Feed(source, given, style._replace(advice=SKIP_ADVICE if source.exact else _SIZES_ADVICE))
+        feed = self._feed = Feed(
+            source, given, style._replace(advice=SKIP_ADVICE if source.exact and source.calm else _SIZES_ADVICE)
+        )
         make_planner = partial(_planner, feed, self.fixed_size_strategy, order.drop_last)
         return Schedule(source, make_planner, order, self._team, generator)
 
@@ -235,6 +245,12 @@ class FixedSizeDataLoader(DataLoader):
             yield batch
         ledger.skip(epoch.skipped)
 
+    def _stream_budget(self) -> Budget | None:
+        """Workers keep the schema to themselves, but each batch knows its own budget."""
+        budgets = [extents.layout.budget for step in list(self._ledger.seen)[-1:] for extents in step]
+        axes, rows = [axis for each in budgets for axis in each.axes], [n for each in budgets for n in each.rows]
+        return Budget(axes, rows, self.padded_batch_size)
+
     def _stream_setting(self) -> dict[str, Any]:
         strategy, options = self.fixed_size_strategy.name, self.fixed_size_options
         budget = {name: repr(getattr(options, name)) for name in ("num_nodes", "num_edges", "num_graphs")}
@@ -251,15 +267,15 @@ class FixedSizeDataLoader(DataLoader):
             self._position += 1
             if self._position > done:
                 yield item
-        self._position = 0
-        if self._scanned and not self._ledger.seen and not self._order.drop_last:
+        empty, self._position = self._position == 0, 0
+        if self._scanned and empty and not self._order.drop_last:
             raise RuntimeError(
                 "The stream is empty after the scan for a budget, so it can be read only once.\n"
                 "Make it anew, and pass fixed_size_options."
             )
 
 
-def _num_graphs(batch_size: int | None, options: FixedSizeOptions | None) -> int:
+def num_graphs_of(batch_size: int | None, options: FixedSizeOptions | None) -> int:
     if options is not None and not isinstance(options, FixedSizeOptions):
         raise TypeError(f"fixed_size_options must be a FixedSizeOptions, but is a {type(options).__name__}.")
     if batch_size is None:

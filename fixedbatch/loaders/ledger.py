@@ -7,7 +7,7 @@ from typing import Any, Iterable
 
 import numpy as np
 
-from ..collate.batch import EXTENTS, Extents, Losses
+from ..collate.batch import Extents, Losses, extents_in
 from ..collate.padder import warn_of_losses
 from ..planning.budget import Budget
 from ..planning.plan import Plan
@@ -31,14 +31,16 @@ class Ledger:
         self.trimmed: list[int] = []
         self.rows: Any = 0
         self.observe = observe
-        self.seen: deque[Extents] = deque(maxlen=WINDOW)
+        self.seen: deque[list[Extents]] = deque(maxlen=WINDOW)
 
     def enter(self, batch: Any) -> None:
-        extents = batch.__dict__[EXTENTS]
-        if extents.losses is not None:
-            self.lose(extents.losses)
-        if self.observe:
-            self.seen.append(extents)
+        found = extents_in(batch)
+        for extents in found:
+            if extents.losses is not None:
+                self.lose(_joined_losses(found))
+                break
+        if self.observe and found:
+            self.seen.append(found)
 
     def skip(self, ids: list[int]) -> None:
         """Take over the graphs that the plan left out, emptying the list."""
@@ -57,16 +59,26 @@ class Ledger:
         loads = np.column_stack([np.minimum(plan.loads(sizes), budget.capacity), plan.counts])
         return self._report(sizes[plan.ids], loads, budget, strategy, {*self.skipped, *plan.skipped.tolist()})
 
-    def report_of_batches(self, strategy: FixedSizeStrategy) -> Report:
-        if not self.seen:
+    def report_of_batches(self, budget: Budget | None, strategy: FixedSizeStrategy) -> Report:
+        if not self.seen or budget is None:
             raise RuntimeError("This loader's sizes are known only as it runs.\nIterate over it before report().")
-        tables = [each.offsets(micro) for each in self.seen for micro in range(len(each.tables))]
+        tables = [
+            np.vstack([*(each.offsets(micro)[:-1] for each in step), step[0].offsets(micro)[-1:]])
+            for step in self.seen
+            for micro in range(len(step[0].tables))
+        ]
         sizes = np.concatenate([np.diff(table[:-1, : table[-1, -1] + 1]).T for table in tables])
         loads = np.array([table[:, -1] for table in tables])
-        return self._report(sizes, loads, self.seen[-1].layout.budget, strategy, self.skipped)
+        return self._report(sizes, loads, budget, strategy, self.skipped)
 
     def _report(
         self, sizes: np.ndarray, loads: np.ndarray, budget: Budget, strategy: FixedSizeStrategy, skipped: Iterable[int]
     ) -> Report:
         rows = np.broadcast_to(self.rows, len(budget.axes))
         return make_report(sizes, loads, budget, strategy, list(skipped), self.trimmed, rows)
+
+
+def _joined_losses(fields: list[Extents]) -> Losses:
+    each = [extents.losses or Losses([], [], extents.layout.budget.rows * 0) for extents in fields]
+    trimmed = sorted({index for losses in each for index in losses.trimmed}) if each[1:] else each[0].trimmed
+    return Losses(each[0].skipped, trimmed, np.concatenate([losses.rows for losses in each]))

@@ -9,7 +9,7 @@ from torch.utils.data import Sampler
 
 from ..axes import EDGE, NODE, Axis
 from ..collate.padder import warn_of_losses
-from ..data.source import Source
+from ..data.zip_source import open_source
 from ..errors import whole_number
 from ..planning.budget import Budget
 from ..planning.plan import totals
@@ -53,7 +53,7 @@ class StreamPackingSampler(Sampler[List[int]]):
         self.data_source, self.base_sampler, self.allow_skip_data = data_source, base_sampler, allow_skip_data
         self.max_num_graphs = whole_number("max_num_graphs", max_num_graphs, 1)
         self.max_num_nodes, self.max_num_edges = max_num_nodes, max_num_edges
-        self._source, self._warned = Source(data_source), False
+        self._source, self._warned = open_source(data_source), False
         self._schedule = Schedule(self._source, self._make_planner, Order(sampler=base_sampler), Team(), None)
         self._make_planner()
 

@@ -17,7 +17,7 @@ from ..data.columns import Columns
 from ..data.randomness import seeded
 from ..data.sampled import RAGGED, SEEDS, graphs_in
 from ..data.scan import length_of
-from ..data.schema import Schema, require_schema
+from ..data.schema import Schema
 from ..data.source import key_set, with_headroom
 from ..options import FixedSizeOptions
 from ..planning.report import Report
@@ -25,6 +25,7 @@ from ..planning.rng import derive_seed
 from ..planning.strategies import FixedSizeStrategy, OverSizeStrategy
 from .bounds import safe_load, steady_seeds
 from .clock import Clock
+from .extras import Extras
 from .ledger import Ledger
 from .neighbors import Neighborhoods
 from .team import team_of
@@ -33,7 +34,7 @@ from .team import team_of
 _SCHEMA_BATCHES, _BUDGET_BATCHES = 4, 200
 
 
-class PaddedLoader:
+class PaddedLoader(Extras):
     """Pads whatever another loader yields: sampled subgraphs, lists of graphs, or PyG batches.
 
     Args:
@@ -87,7 +88,7 @@ class PaddedLoader:
         return -(-len(self.inner) // self._team.group)
 
     def __iter__(self) -> Iterator[Any]:
-        team, schema = self._team, require_schema(self.fixed_size_options.schema)
+        team, schema = self._team, self._padder.engine([])[0].schema
         sampled = any(field.name == SEEDS for field in schema.fields)
         batches = length_of(self.inner)
         seeds = steady_seeds(self.inner) if batches is not None and batches % team.group == 0 else None
@@ -118,7 +119,7 @@ class PaddedLoader:
 
     def report(self) -> Report:
         """The fill and the losses of the latest epoch."""
-        report = self._ledger.report_of_batches(FixedSizeStrategy.PadToMax)
+        report = self._ledger.report_of_batches(self._padder.budget, FixedSizeStrategy.PadToMax)
         if min(list(report.fill.values())[:-1], default=1) < 0.5:
             report.suggestion = "FixedSizeOptions.from_loader(loader.inner), with an over_size_strategy that trims"
         return report
@@ -135,7 +136,7 @@ class PaddedLoader:
 
     def _complete(self, given: FixedSizeOptions | None) -> FixedSizeOptions:
         """Options with a schema, and with a budget for every axis."""
-        if given is not None and given.schema is not None and not self._axes:
+        if given is not None and isinstance(given.schema, Schema) and not self._axes:
             options, schema = given.copy(), given.schema
         else:
             schema, load, count = self._sample(_SCHEMA_BATCHES, given)

@@ -11,7 +11,9 @@ import numpy as np
 from torch.utils.data import get_worker_info
 
 from ..collate.collater import GraphPadder
-from ..collate.padder import Padder, Style
+from ..collate.padder import Style
+from ..collate.sample_padder import padder_for
+from ..data.scan import fetch
 from ..data.source import Source
 from ..options import FixedSizeOptions
 from .schedule import Ticket
@@ -25,6 +27,9 @@ class Picks(Sequence[Any]):
 
     def __len__(self) -> int:
         return len(self.indices)
+
+    def read(self) -> list[Any]:
+        return fetch(self.dataset, self.indices)
 
     def __getitem__(self, at: Any) -> Any:
         return Picks(self.dataset, self.indices[at]) if isinstance(at, slice) else self.dataset[self.indices[at]]
@@ -78,16 +83,16 @@ class Feed:
 
     def __init__(self, source: Source, options: FixedSizeOptions, style: Style) -> None:
         self.source, self.options, self.style = source, options.copy(), style
-        self._padder = Padder(source.schema, self.options, style) if source.schema else None
+        self._padder = padder_for(source.schema, self.options, style) if source.schema else None
         #: Whether workers are forked after an epoch has started, and so after edits were noticed.
         self.refreshed = False
 
     @property
-    def padder(self) -> Padder:
+    def padder(self) -> Any:
         schema = self.source.schema
         assert schema is not None
         if self._padder is None or self._padder.schema is not schema:
-            self._padder = Padder(schema, self.options, self.style)
+            self._padder = padder_for(schema, self.options, self.style)
         return self._padder
 
     def make(self, ids: np.ndarray, bounds: np.ndarray, seed: int) -> Any:

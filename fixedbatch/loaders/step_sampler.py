@@ -120,7 +120,7 @@ class _ShuffledHandle(_Handle, RandomSampler):  # type: ignore[misc]
     pass
 
 
-class _OrderedHandle(_Handle, SequentialSampler):  # type: ignore[misc]
+class _OrderedHandle(_Handle, SequentialSampler):
     pass
 
 

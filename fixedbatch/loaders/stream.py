@@ -11,7 +11,6 @@ from torch.utils.data import IterableDataset
 
 from ..collate.batch import Losses
 from ..collate.collater import GraphPadder
-from ..data.columns import Columns
 from ..data.source import SAMPLE
 from ..planning.plan import NO_IDS
 from ..planning.planner import Planner
@@ -38,7 +37,7 @@ class BatchStream(Forwarder, IterableDataset):
         style = self._padder.style
         window = (self._padder.options.num_graphs - 1) * style.repeats * _WINDOW_STEPS.get(self._strategy, 1)
         stream, seed = iter(self.__wrapped__), int(torch.randint(2**62, ()))
-        held: list[Columns] = []
+        held: list[Any] = []
         names, done, final = NO_IDS, 0, False
         while not final:
             wanted = window if done or self._padder.options.schema else max(window, SAMPLE)
@@ -50,7 +49,7 @@ class BatchStream(Forwarder, IterableDataset):
                 held, names, done = [*held, reader.read(graphs, new)], np.append(names, new), done + len(graphs)
             if not held:
                 return
-            columns = Columns.concat(held)
+            columns = type(held[0]).concat(held)
             sizes, order = columns.sizes(), np.arange(len(names))
             if style.over_size is OverSizeStrategy.Skip:
                 fits = (sizes <= padder.budget.capacity).all(axis=1)

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch.nn import Module
 
-from ...devices.statics import difference, signature
+from ...collate.statics import difference, signature
 from ...loaders.team import team_of
 from ...nn import masked_form
 from ...shapes import find_dynamic_shape

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_geometric.data.data import BaseData
 
 from ...collate.batch import EXTENTS
-from ...devices.statics import leaves, static_part
+from ...collate.statics import leaves, static_part
 from ...shapes import map_tensors
 from ..parser import check_tensor
 from .enums import OutputMode

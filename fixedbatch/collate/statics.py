@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.data.data import BaseData
 
 from .. import pyg
-from ..collate.batch import EXTENTS
+from .batch import EXTENTS
 
 
 class Spec(NamedTuple):

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from .. import pyg
-from ..collate.batch import EXTENTS, Extents
-from ..collate.tensors import tensors_of, with_tensors
 from ..data import paths
 from ..data.schema import OBJECT
-from ..devices.statics import difference, signature
+from ..data.tensors import tensors_of, with_tensors
 from ..errors import whole_number
+from .batch import EXTENTS, Extents
+from .statics import difference, signature
 
 
 class CombinedBatchingCollater:

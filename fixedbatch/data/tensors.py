@@ -5,9 +5,13 @@ from __future__ import annotations
 import copy
 from typing import Any, Callable, Iterable
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from .. import pyg
+from .foreign import adopt, library_of
+from .samples.tree import fields_in
 
 
 def map_leaves(graph: Any, function: Callable[[Any], Any], kind: type = Tensor) -> Any:
@@ -38,3 +42,11 @@ def with_tensors(graph: Any, tensors: Iterable[Any]) -> Any:
     """The inverse of `tensors_of`."""
     remaining = iter(tensors)
     return map_leaves(graph, lambda _: next(remaining))
+
+
+def bytes_of(value: Any) -> int:
+    """The bytes in the tensors of a sample or a batch of any kind."""
+    fields = [adopt([field])[0] for field in fields_in(value)]
+    arrays = [array for field in fields for array in (tensors_of(field) if library_of(field) else [field])]
+    dense = [a for a in arrays if isinstance(a, np.ndarray) or (isinstance(a, Tensor) and a.layout == torch.strided)]
+    return sum(a.nbytes if isinstance(a, np.ndarray) else a.numel() * a.element_size() for a in dense)

@@ -1,0 +1,102 @@
+"""A store of ten million graphs on disk. It takes some 8 GB in the temporary folder while this runs."""
+
+from __future__ import annotations
+
+import multiprocessing
+import tempfile
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, Iterator
+
+import psutil
+import torch
+from torch.utils.data import ConcatDataset, Subset
+from torch_geometric.data import Data, InMemoryDataset, OnDiskDataset
+from torch_geometric.loader import DataLoader
+
+from fixedbatch import FixedSizeDataLoader, GraphStore
+
+from ..datasets import collections, in_memory
+from ..timing import epoch, print_table, race, seconds
+
+GRAPHS, PEER_GRAPHS = 10_000_000, 5_000
+
+
+def run(files: list[Path]) -> None:
+    name, graphs = next(collections(files))
+    with tempfile.TemporaryDirectory() as folder:
+        print_table(f"{name}, repeated: a store on disk", ["what", "measured"], rows(graphs, Path(folder)))
+
+
+def narrow(data: Data) -> Data:
+    """Each attribute in the smallest dtype that holds it, and indices in one that holds a batch's."""
+    dtypes = {key: torch.uint8 if value.dtype == torch.int64 else value.dtype for key, value in data}
+    dtypes["edge_index"] = torch.int16 if data.x.dtype == torch.int64 else torch.int32
+    return Data(**{key: value.to(dtypes[key]) for key, value in data})
+
+
+def rows(wide: list[Data], folder: Path) -> Iterator[list[str]]:
+    times = race(
+        {
+            "ours": lambda: GraphStore.write(wide, folder / "small", overwrite=True),
+            "PyG": lambda: InMemoryDataset.save(wide, str(folder / "small.pt")),
+        }
+    )
+    yield ["writing a list, x the speed of InMemoryDataset.save", f"{times['PyG'] / times['ours']:.2f}"]
+
+    graphs = list(map(narrow, wide))
+    small = in_memory(graphs)
+    many = Subset(ConcatDataset([small] * (GRAPHS // len(graphs) + 1)), range(GRAPHS))
+    spent = seconds(lambda: GraphStore.write(many, folder / "large", progress_bar=False))
+    size = sum(file.stat().st_size for file in (folder / "large").rglob("*.npy"))
+    yield [f"writing {GRAPHS:,} graphs, {size / 1e9:.1f} GB", f"{spent:.0f} s"]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        opening, first, rate, peak = fresh.submit(read, folder / "large").result()
+    yield ["opening, in a new process", f"{opening:.2f} s"]
+    yield ["then the first shuffled batch", f"{first:.1f} s"]
+    yield ["private memory at its peak", f"{peak / 1e9:.2f} GB"]
+    yield ["a warm shuffled epoch, graphs a second", f"{rate:,.0f}"]
+
+    peer = OnDiskDataset(str(folder / "peer"), log=False)
+    peer.extend(graphs[:PEER_GRAPHS])
+    peers = {
+        "the collection alone, in memory": (FixedSizeDataLoader(small, 128, shuffle=True), len(small)),
+        "the same, in PyG's wide dtypes": (FixedSizeDataLoader(in_memory(wide), 128, shuffle=True), len(small)),
+        "PyG's OnDiskDataset": (DataLoader(peer, 127, shuffle=True), len(peer)),
+    }
+    for label, (loader, count) in peers.items():
+        yield [f"x the speed of {label}", f"{rate * race({label: epoch(loader)})[label] / count:.2f}"]
+    resident = FixedSizeDataLoader(in_ram(GraphStore.open(folder / "large")), 128, shuffle=True)
+    next(iter(resident))
+    yield ["x the speed of all the graphs in memory", f"{rate * seconds(epoch(resident)) / GRAPHS:.2f}"]
+
+
+def in_ram(store: Any) -> GraphStore:
+    columns = store.columns
+    return GraphStore(
+        type(columns)(columns.schema, [[each.clone() for each in columns.parts[0]]], columns.starts.copy())
+    )
+
+
+def read(path: Path) -> tuple[float, float, float, int]:
+    torch.set_num_threads(1)
+    process, peak = psutil.Process(), [0]
+
+    def watch() -> None:
+        while True:
+            memory = process.memory_info()
+            peak[0] = max(peak[0], memory.rss - memory.shared)
+            time.sleep(0.02)
+
+    threading.Thread(target=watch, daemon=True).start()
+    start = time.perf_counter()
+    store = GraphStore.open(path)
+    opened = time.perf_counter()
+    loader = FixedSizeDataLoader(store, 128, shuffle=True)
+    batches = iter(loader)
+    next(batches)
+    first = time.perf_counter()
+    epoch(batches)()
+    return opened - start, first - opened, GRAPHS / seconds(epoch(loader)), peak[0]

@@ -1,0 +1,107 @@
+"""Running a program on columns: finding their addresses, and turning the kernel's faults into errors."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from ..data.columns import Columns, Deferred, Mapped
+from ..data.schema import GRAPHS, Field, Schema
+from ..errors import SchemaError
+from . import kernels
+
+
+class _Binding(NamedTuple):
+    columns: Columns
+    #: Sharing a tensor with a worker moves its memory, so these addresses are compared at every run.
+    tensors: list[Tensor]
+    pointers: list[int]
+    table: np.ndarray
+    foreign: set[int]
+
+
+class Runner:
+    def __init__(self, program: np.ndarray, patterns: np.ndarray) -> None:
+        self._program, self._patterns = program, patterns
+        self._binding: _Binding | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Runner, (self._program, self._patterns)
+
+    def run(
+        self,
+        columns: Columns,
+        ids: np.ndarray,
+        bounds: np.ndarray,
+        names: np.ndarray,
+        limits: np.ndarray,
+        outputs: np.ndarray,
+        tables: np.ndarray,
+    ) -> set[int] | None:
+        """Call `kernels.assemble`. Returns `None` if the graphs do not fit.
+
+        Otherwise it returns the fields that torch must copy: those with a gradient, on a device, or deferred.
+        """
+        binding = self._binding
+        if binding is None or binding.columns is not columns or binding.pointers != _pointers(binding.tensors):
+            binding = self._binding = _bind(columns)
+        status = kernels.assemble(
+            self._program,
+            self._patterns,
+            limits,
+            ids,
+            names,
+            bounds,
+            columns.index,
+            columns.starts,
+            columns.part_rows,
+            binding.table,
+            outputs,
+            tables,
+        )
+        if status > kernels.OVER_SIZE:
+            raise self._error(status, columns, ids, names)
+        return binding.foreign if status == kernels.DONE else None
+
+    def _error(self, status: int, columns: Columns, ids: np.ndarray, names: np.ndarray) -> Exception:
+        if status & 7 != kernels.BAD_INDEX:
+            return SchemaError("The dataset's offsets lead outside its arrays.\nBuild the dataset again.")
+        at, number = divmod(status >> 3, len(self._program))
+        op = kernels.Op(*self._program[number].tolist())
+        limits = [*columns.sizes(ids[at : at + 1])[0].tolist(), 1]
+        field = columns.schema.fields[op.field]
+        for target, values in field.components(columns.gather(op.field, ids[at : at + 1])):
+            for value in values[(values < 0) | (values.long() >= limits[target])][:1]:
+                return index_error(columns.schema, field, int(names[at]), int(value), target, limits[target])
+        raise AssertionError("the kernel reported an index that is in range")
+
+
+def index_error(schema: Schema, field: Field, graph: int, value: int, target: int, limit: int) -> SchemaError:
+    rows = "graph" if target == GRAPHS else schema.axes[target].label
+    return SchemaError(
+        f"In graph {graph}, {field.label} holds the index {value}, but the graph has {limit} {rows}.\n"
+        "Mend the graph. If the attribute is no index, rename it or make __inc__ return 0 for it."
+    )
+
+
+def _pointers(tensors: list[Tensor]) -> list[int]:
+    return list(map(Tensor.data_ptr, tensors))
+
+
+def _bind(columns: Columns) -> _Binding:
+    tensors, foreign = [], set()
+    cells: list[int] = []
+    for part in columns.parts:
+        for number, column in enumerate(part):
+            if isinstance(column, (Deferred, Tensor)):
+                if not isinstance(column, Deferred) and column.is_cpu and not column.requires_grad:
+                    if type(part) is not Mapped:
+                        tensors.append(column)
+                    cells += column.data_ptr(), column.numel() * column.element_size() if kernels.CHECKED else 0
+                    continue
+                foreign.add(number)
+            cells += 0, 0
+    table = np.array(cells, dtype=np.int64).reshape(len(columns.parts), len(columns.schema.fields), 2)
+    return _Binding(columns, tensors, _pointers(tensors), table, foreign)
