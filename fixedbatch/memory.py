@@ -89,3 +89,38 @@ def prefetch(typing: Any, address: Any) -> Any:
         builder.call(function, [_pointer(builder, arguments[0]), _INT32(0), _INT32(3), _INT32(1)])
 
     return types.void(types.int64), generate
+
+
+def _line_shifter(width: int) -> Any:
+    """An intrinsic that copies up to a cache line of integers, adding an offset, without a branch."""
+    count, element = 64 // width, ir.IntType(8 * width)
+    vector, flags = ir.VectorType(element, count), ir.VectorType(ir.IntType(1), count)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def spread(value: Any) -> Any:
+            one = builder.insert_element(vector(ir.Undefined), builder.trunc(value, element), _INT32(0))
+            return builder.shuffle_vector(one, one, ir.VectorType(_INT32, count)([0] * count))
+
+        def masked(name: str, result: Any, *operands: Any) -> Any:
+            kind = ir.FunctionType(result, [operand.type for operand in operands])
+            full = f"llvm.masked.{name}.v{count}i{8 * width}.p0"
+            return builder.call(cgutils.get_or_insert_function(builder.module, kind, full), operands)
+
+        to, source = (_pointer(builder, address, vector) for address in arguments[:2])
+        wanted, offset, last = map(spread, arguments[2:])
+        inside = builder.icmp_signed("<", vector(list(range(count))), wanted)
+        values = masked("load", vector, source, _INT32(1), inside, vector(None))
+        masked("store", ir.VoidType(), builder.add(values, offset), to, _INT32(1), inside)
+        bad = builder.and_(builder.icmp_unsigned(">", values, last), inside)
+        assert bad.type == flags
+        return builder.zext(builder.bitcast(bad, ir.IntType(count)), _INT64)
+
+    @intrinsic
+    def shift_line(typing: Any, to: Any, source: Any, wanted: Any, offset: Any, last: Any) -> Any:
+        return types.int64(*[types.int64] * 5), generate
+
+    return shift_line
+
+
+#: `(to, source, count, offset, last)`. Each returns other than 0 if a value was not in `0..last`.
+shift_line_8, shift_line_4, shift_line_2 = map(_line_shifter, (8, 4, 2))

@@ -41,7 +41,7 @@ class Assembler:
         }
         self._runner = Runner(*write_program(layout, self._tensors, pads))
         self._limits = np.array([layout.rows, [*budget.capacity, budget.slots]], dtype=np.int64)
-        self._table_shape = (repeats, 2 * len(layout.rows) + 1, budget.num_graphs)
+        self._table_shape = (repeats, 2 * len(layout.rows) + 2, budget.num_graphs)
         shapes, dtypes = [out.shape for out in self._tensors], [out.field.dtype for out in self._tensors]
         self._buffers = Buffers(shapes, dtypes, repeats)
         self._moved = [at for at, out in enumerate(self._tensors) if out.field.device.type != "cpu"]

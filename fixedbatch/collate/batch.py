@@ -49,8 +49,9 @@ class Extents(NamedTuple):
 
 def extents_in(batch: Any) -> list[Extents]:
     """Those of a padded batch, or of each graph field of a nested one."""
-    graphs = [batch] if isinstance(batch, FixedSizeBatch) else fields_in(batch)
-    return [graph.__dict__[EXTENTS] for graph in graphs if isinstance(graph, FixedSizeBatch)]
+    if isinstance(batch, FixedSizeBatch):
+        return [batch.__dict__[EXTENTS]]
+    return [graph.__dict__[EXTENTS] for graph in fields_in(batch) if isinstance(graph, FixedSizeBatch)]
 
 
 class FixedSizeBatch(Batch):

@@ -7,9 +7,9 @@ once no tensor refers to it. Each tensor has an array of its own, so keeping `ba
 from __future__ import annotations
 
 import math
+import sys
 import threading
-import weakref
-from typing import Any, Callable, Sequence
+from typing import Any, Sequence
 
 import numpy as np
 import torch
@@ -21,16 +21,14 @@ _MOST_FRAMES = 4
 _ALIGNMENT = 64
 
 
-def _unwatched() -> None:
-    return None
-
-
 class _Frame:
     def __init__(self, count: int) -> None:
         self.arrays: list[Any] = [None] * count
-        #: Each returns the view of an array that torch holds, and `None` once torch has let go.
-        self.watchers: list[Callable[[], Any]] = [_unwatched] * count
         self.table = np.zeros((count, 2), dtype=np.int64)
+
+    def references(self) -> list[int]:
+        """Torch holds one to an array for as long as any tensor or view uses its memory."""
+        return list(map(sys.getrefcount, self.arrays))
 
 
 class Buffers:
@@ -44,6 +42,7 @@ class Buffers:
         self._bytes = [math.prod(shape) * dtype.itemsize for shape, dtype in zip(shapes, self._dtypes)]
         self._largest = int(np.argmax(self._bytes)) if shapes else 0
         self._frames: list[_Frame] = []
+        self._idle: list[int] = []
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -55,26 +54,24 @@ class Buffers:
             return [], np.zeros((0, 2), dtype=np.int64)
         with self._lock:
             for frame in self._frames:
-                if frame.watchers[self._largest]() is None:
-                    for at, watcher in enumerate(frame.watchers):
-                        if watcher() is not None:
-                            self._allocate(frame, at)
+                references = frame.references()
+                if references[self._largest] == self._idle[0]:
+                    if references != self._idle:
+                        self._allocate(frame, [at for at, count in enumerate(references) if count != self._idle[0]])
                     break
             else:
                 frame = _Frame(len(self._shapes))
-                for at in range(len(self._shapes)):
-                    self._allocate(frame, at)
-                self._frames = [*self._frames[1 - _MOST_FRAMES :], frame]
-            views = [array.view() for array in frame.arrays]
-            frame.watchers = list(map(weakref.ref, views))
-        tensors = list(map(torch.from_numpy, views))
+                self._allocate(frame, range(len(self._shapes)))
+                self._frames, self._idle = [*self._frames[1 - _MOST_FRAMES :], frame], frame.references()
+            tensors = list(map(torch.from_numpy, frame.arrays))
         for at, dtype in self._recast:
             tensors[at] = tensors[at].view(dtype)
         return tensors, frame.table
 
-    def _allocate(self, frame: _Frame, at: int) -> None:
-        raw = np.empty(self._bytes[at] * self._arguments[2] + _ALIGNMENT, dtype=np.uint8)
-        address = raw.ctypes.data
-        skip = -address % _ALIGNMENT
-        frame.arrays[at] = np.ndarray(self._shapes[at], self._dtypes[at], raw, skip)
-        frame.table[at] = address + skip, self._bytes[at]
+    def _allocate(self, frame: _Frame, places: Sequence[int]) -> None:
+        for at in places:
+            raw = np.empty(self._bytes[at] * self._arguments[2] + _ALIGNMENT, dtype=np.uint8)
+            address = raw.ctypes.data
+            skip = -address % _ALIGNMENT
+            frame.arrays[at] = np.ndarray(self._shapes[at], self._dtypes[at], raw, skip)
+            frame.table[at] = address + skip, self._bytes[at]

@@ -47,7 +47,7 @@ class ExactAssembler:
             for role, field, _, _ in self._written
         ]
         outputs = np.array([(each.data_ptr(), each.numel() * each.element_size()) for each in written], dtype=np.int64)
-        tables = np.empty((1, 2 * len(rows) + 1, count + 1), dtype=np.int64)
+        tables = np.empty((1, 2 * len(rows) + 2, count + 1), dtype=np.int64)
         limits, bounds = np.array([rows, rows]), np.array([0, count])
         foreign = self._runner.run(columns, ids, bounds, names, limits, outputs.reshape(-1, 2), tables)
         assert foreign is not None

@@ -13,16 +13,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ..jit import kernel, subroutine
-from ..memory import copy, fill, load, prefetch, store
+from ..memory import copy, fill, load, prefetch, shift_line_2, shift_line_4, shift_line_8, store
 
 COPY, SHIFT, PAD, PAD_INDEX, MASK, ASSIGN, OFFSETS, IDS = range(8)
 #: What `assemble` returns.
 DONE, OVER_SIZE, BAD_INDEX, BAD_GRAPH, OUT_OF_BOUNDS = range(5)
 
 CHECKED = os.environ.get("NUMBA_BOUNDSCHECK") == "1"
-#: Graphs lie scattered in memory, so the start of each is requested this many graphs before its copy.
-_AHEAD = 8
-_AHEAD_BYTES = 4096
+#: Graphs lie scattered in memory, so each is requested about this many bytes before it is copied.
+_AHEAD_BYTES = 12288
 
 
 class Op(NamedTuple):
@@ -67,7 +66,10 @@ def _locate(
     capacity: np.ndarray,
     table: np.ndarray,
 ) -> int:
-    """Fill `table`: by axis, the graphs' offsets in the batch; then those in their columns; then their parts."""
+    """Fill `table`: by axis, the graphs' offsets in the batch; then those in their columns; then their parts.
+
+    Its last row is scratch space.
+    """
     axes, count = starts.shape[1], len(ids)
     if count > capacity[axes]:
         return OVER_SIZE
@@ -101,14 +103,24 @@ def _locate(
 
 
 @subroutine
-def _shift(to: int, source: int, count: int, stride: int, width: int, offset: int, limit: int) -> bool:
-    """Copy indices, adding `offset`. Returns whether all were in `range(limit)`."""
-    signs = 0
-    for at in range(count):
-        value = load(source, at * stride, width)
-        signs |= value | (limit - 1 - value)
-        store(to, at * stride, width, value + offset)
-    return signs >= 0
+def _shift(op: np.ndarray, to: int, source: int, size: int, offset: int, limit: int) -> bool:
+    """Copy `size` bytes of indices, adding `offset`. Returns whether all were in `range(limit)`."""
+    width, bad = op[_WIDTH], size if limit == 0 else 0
+    if op[_STRIDE] > 1 or width == 1:
+        for at in range(op[_FIRST], size // width, op[_STRIDE]):
+            value = load(source, at, width)
+            bad |= not 0 <= value < limit
+            store(to, at, width, value + offset)
+        return bad == 0
+    for at in range(0, size, 64):
+        left = min(size - at, 64)
+        if width == 8:
+            bad |= shift_line_8(to + at, source + at, left >> 3, offset, limit - 1)
+        elif width == 4:
+            bad |= shift_line_4(to + at, source + at, left >> 2, offset, limit - 1)
+        else:
+            bad |= shift_line_2(to + at, source + at, left >> 1, offset, limit - 1)
+    return bad == 0
 
 
 @subroutine
@@ -122,42 +134,34 @@ def _gather(
     table: np.ndarray,
 ) -> int:
     """Run a `COPY` or a `SHIFT`. Returns the place of the first graph with a bad index, or -1."""
-    kind, axis, span, width, lane = op[_KIND], op[_AXIS], op[_SPAN], op[_WIDTH], op[_LANE]
-    field, target, first, stride = op[_FIELD], op[_TARGET], op[_FIRST], op[_STRIDE]
-    axes, step = starts.shape[1] + 1, span * width
-    offsets, origins, parts = table[axis], table[axes + axis], table[2 * axes]
-    for at in range(-_AHEAD, count):
-        if at + _AHEAD < count:
-            soon = at + _AHEAD
-            skip = lane * _length(starts, part_rows, parts[soon], axis) + origins[soon]
-            source = columns[parts[soon], field, 0] + skip * step
-            end = source + min((offsets[soon + 1] - offsets[soon]) * step, _AHEAD_BYTES)
-            source -= source & 63
-            while source < end:
-                prefetch(source)
-                source += 64
-        if at < 0:
-            continue
+    axis, field, target, step = op[_AXIS], op[_FIELD], op[_TARGET], op[_SPAN] * op[_WIDTH]
+    axes = starts.shape[1] + 1
+    offsets, origins, parts, sources = table[axis], table[axes + axis], table[2 * axes], table[2 * axes + 1]
+    for at in range(count):
         base = columns[parts[at], field, 0]
-        if base == 0:  # The caller copies this column itself.
-            continue
-        source = base + (lane * _length(starts, part_rows, parts[at], axis) + origins[at]) * step
-        here, rows = to + offsets[at] * step, offsets[at + 1] - offsets[at]
-        if CHECKED and source + rows * step > base + columns[parts[at], field, 1]:
+        skip = (op[_LANE] * _length(starts, part_rows, parts[at], axis) + origins[at]) * step
+        if CHECKED and base and skip + (offsets[at + 1] - offsets[at]) * step > columns[parts[at], field, 1]:
             return count
-        if kind == COPY:
-            copy(here, source, rows * step)
-            continue
-        offset, limit = table[target, at], table[target, at + 1] - table[target, at]
-        if stride == 1 and width == 8:  # Spelled out with constants, the usual cases are vectorized.
-            good = _shift(here, source, rows * span, 1, 8, offset, limit)
-        elif stride == 1 and width == 4:
-            good = _shift(here, source, rows * span, 1, 4, offset, limit)
-        else:
-            good = _shift(
-                here + first * width, source + first * width, rows * span // stride, stride, width, offset, limit
+        sources[at] = base + skip if base else 0  # Without an address, the caller copies the column itself.
+    soon = 0
+    for at in range(count):
+        while soon < count and (
+            soon <= at + 1 or (offsets[soon] - offsets[at]) * step + 64 * (soon - at) < _AHEAD_BYTES
+        ):
+            line, end = (
+                sources[soon] & -64,
+                sources[soon] + min((offsets[soon + 1] - offsets[soon]) * step, _AHEAD_BYTES),
             )
-        if not good:
+            while line < end:
+                prefetch(line)
+                line += 64
+            soon += 1
+        here, size = to + offsets[at] * step, (offsets[at + 1] - offsets[at]) * step
+        if sources[at] == 0:
+            continue
+        if op[_KIND] == COPY:
+            copy(here, sources[at], size)
+        elif not _shift(op, here, sources[at], size, table[target, at], table[target, at + 1] - table[target, at]):
             return at
     return -1
 

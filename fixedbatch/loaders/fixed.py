@@ -122,7 +122,7 @@ class FixedSizeDataLoader(Extras, DataLoader):
         sampler = next(each for each in (order.distributed, order.sampler, steps.sampler) if each is not None)
         vars(self).update(sampler=sampler, drop_last=order.drop_last)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         return self._stream_batches() if self._steps is None else self._planned_batches(self._steps)
 
     def __len__(self) -> int:
@@ -132,7 +132,7 @@ class FixedSizeDataLoader(Extras, DataLoader):
         if not steady or self.over_size_strategy is OverSizeStrategy.Skip:
             raise TypeError("The number of batches in this stream is known only once it has been read.")
         step = (self.padded_batch_size - 1) * self._team.repeats
-        return (len(self.dataset) + (step - 1) * (not self._order.drop_last)) // step  # type: ignore[arg-type]
+        return (len(self.dataset) + (step - 1) * (not self._order.drop_last)) // step
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next epoch by its number. Without this, epochs count up from 0."""
@@ -237,10 +237,12 @@ class FixedSizeDataLoader(Extras, DataLoader):
             batches = itertools.starmap(self._feed.make, epoch.steps())
             batches = ahead(batches, self._depth) if self._depth else batches
         epoch.delivered = epoch.first
+        eventful = ledger.observe or self.over_size_strategy is not OverSizeStrategy.Error
         for batch in schedule.during(epoch, batches):
             if epoch.skipped:
                 ledger.skip(epoch.skipped)
-            ledger.enter(batch)
+            if eventful:
+                ledger.enter(batch)
             epoch.delivered += 1
             yield batch
         ledger.skip(epoch.skipped)

@@ -17,7 +17,7 @@ from .rng import new_state, permutation
 from .strategies import FixedSizeStrategy
 
 #: Room above the mean load that makes balancing quick.
-_MARGIN = 0.0025
+_MARGIN = 0.003
 #: A short batch of fewer graphs than this cannot be steered to the mean without favouring some graphs.
 _FEW = 8
 _ADVICE = "leave it for fit to choose"
