@@ -8,18 +8,24 @@ import numba
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Kernels allocate nothing and call no C callback, and leaving out both saves time to compile and to call.
-_FLAGS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_FLAGS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def kernel(function: F) -> F:
-    """Compile a function that Python calls, on first use, and keep the result on disk."""
-    try:
-        return cast(F, numba.njit(cache=True, **_FLAGS)(function))
-    except RuntimeError:  # Numba found no folder that it may write to.
-        return cast(F, numba.njit(**_FLAGS)(function))
+def _compiler(called_by_python: bool, allocates: bool) -> Callable[[F], F]:
+    """Compile on first use. Without Numba's allocator, code is quicker to compile and to call."""
+    flags = {**_FLAGS, "_nrt": allocates}
+
+    def decorate(function: F) -> F:
+        if not called_by_python:
+            return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=not allocates, **flags)(function))
+        try:
+            return cast(F, numba.njit(cache=True, **flags)(function))
+        except RuntimeError:  # Numba found no folder that it may write to.
+            return cast(F, numba.njit(**flags)(function))
+
+    return decorate
 
 
-def subroutine(function: F) -> F:
-    """Compile a function that only kernels call."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **_FLAGS)(function))
+#: Python calls a kernel, whose code is kept on disk. Only kernels call a subroutine.
+kernel, subroutine = _compiler(True, False), _compiler(False, False)
+allocating_kernel, allocating_subroutine = _compiler(True, True), _compiler(False, True)

@@ -58,7 +58,7 @@ def assert_same_batches(ours, theirs):
     "workers",
     [
         {"num_workers": 1},
-        {"num_workers": 3, "persistent_workers": True},
+        {"num_workers": 3, "persistent_workers": True, "worker_init_fn": int},
         {"mode": "Async", "async_options": {"buffer_size": 3}},
     ],
 )
@@ -78,7 +78,9 @@ def test_workers_change_nothing(workers, make):
 
 def test_spawned_workers(tmp_path):
     for dataset in (in_memory(GRAPHS), GraphStore.write(GRAPHS, tmp_path)):
-        loader = FixedSizeDataLoader(dataset, 32, True, num_workers=1, multiprocessing_context="spawn")
+        loader = FixedSizeDataLoader(
+            dataset, 32, True, num_workers=1, multiprocessing_context="spawn", worker_init_fn=int
+        )
         check_epoch(loader, GRAPHS)
     check_epoch(pickle.loads(pickle.dumps(FixedSizeDataLoader(GRAPHS, 32, True))), GRAPHS)
 

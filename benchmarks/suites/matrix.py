@@ -102,7 +102,7 @@ def rows(kind: str, items: list[Any]) -> Iterator[list[Any]]:
         }
         with tempfile.TemporaryDirectory() as folder:
             for name, (ours, theirs) in sources(some, folder).items():
-                for workers in (0, 1) if name in ("in memory", "transform") else (0,):
+                for workers in (0, 1) if name in ("in memory", "transform", "disk") else (0,):
                     common = {
                         "shuffle": name != "iterable",
                         "num_workers": workers,
@@ -144,7 +144,7 @@ def rows(kind: str, items: list[Any]) -> Iterator[list[Any]]:
 
 def measure(loaders: list[Any], peer: Any) -> list[str]:
     jobs = {"PyG": epoch(peer), **{f"ours {at}": epoch(loader) for at, loader in enumerate(loaders)}}
-    times = race({**jobs, **{f"copy {at}": plain_copy(each) for at, each in enumerate(loaders)}}, rounds=1, least=0.05)
+    times = race({**jobs, **{f"copy {at}": plain_copy(each) for at, each in enumerate(loaders)}}, least=0.01)
     spent = [(times[f"ours {at}"], times[f"copy {at}"]) for at in range(len(loaders))]
     nodes = [(each.offsets(0)[0, -1], each.layout.rows[0]) for batch in loaders[0] for each in extents_in(batch)]
     fill = sum(real for real, _ in nodes) / sum(rows for _, rows in nodes)

@@ -75,7 +75,7 @@ class Assembler:
         """Put the real rows in front of the pad rows that the kernel wrote."""
         field, column = columns.schema.fields[number], columns.parts[0][number]
         if isinstance(column, Deferred):
-            if len(groups) == 1 and len(groups[0]) == len(columns) and len(columns.parts) == 1:
+            if len(groups) == 1 and columns.is_just(groups[0]):
                 rows = len(groups[0]) if field.axis == GRAPHS else columns.starts.item(-1, field.axis)
                 column.write(out=padded.narrow(0, 0, rows * field.unit))
                 return padded

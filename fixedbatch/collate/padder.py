@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from functools import cached_property
 from typing import Any, Collection, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from ..planning.strategies import OverSizeStrategy
 from .assemble import Assembler
 from .batch import Losses
 from .layout import Layout
-from .trim import trim
+from .trim import Trimmer
 
 
 class Style(NamedTuple):
@@ -40,7 +41,12 @@ class Padder:
     def __init__(self, schema: Schema, options: FixedSizeOptions, style: Style) -> None:
         self.schema, self.style, self.budget = schema, style, options.budget(schema)
         layout = Layout(schema, self.budget, style.follow_batch, style.masks, style.graph_ids)
+        self._rigid = self.budget.rigid(style.over_size)
         self._assembler = Assembler(layout, options, style.repeats)
+
+    @cached_property
+    def _trimmer(self) -> Trimmer:
+        return Trimmer(self.schema, self.budget, self.style.over_size)
 
     def pad(self, columns: Columns, ids: np.ndarray, bounds: np.ndarray, names: np.ndarray, seed: int) -> Any:
         """The batch of the graphs `ids[bounds[0]:bounds[-1]]` of `columns`, which users know as `names`."""
@@ -55,21 +61,20 @@ class Padder:
         parts, kept = [], []
         for micro, (low, high) in enumerate(zip(bounds, bounds[1:])):
             these, called = ids[low:high], names[low:high]
-            budget.check_count(len(these), name_graphs(called))
-            sizes = columns.sizes(these)
-            load, rigid = sizes.sum(axis=0), budget.rigid(how)
+            budget.check_count(len(these), "the batch")
+            part = columns if columns.is_just(these) else columns.take(these)
+            load = part.starts[-1]
             if how is OverSizeStrategy.Skip:
-                plan, left = shed(sizes, Plan.of_counts(np.arange(len(these)), [len(these)]), budget.capacity)
+                plan, left = shed(part.sizes(), Plan.of_counts(np.arange(len(these)), [len(these)]), budget.capacity)
                 losses.skipped.extend(called[left].tolist())
-                these, called, sizes = these[plan.ids], called[plan.ids], sizes[plan.ids]
-            elif ((load > budget.capacity) & rigid).any():
-                raise budget.error(name_graphs(called), load, self.style.advice, rigid)
-            part = columns.take(these)
-            if (sizes.sum(axis=0) > budget.capacity).any():
-                part = trim(part, called, budget, how, seed + micro)
-                lost = sizes - part.sizes()
-                losses.trimmed.extend(called[lost.any(axis=1)].tolist())
-                losses.rows[:] += lost.sum(axis=0)
+                part, called = part.take(plan.ids), called[plan.ids]
+            elif ((load > budget.capacity) & self._rigid).any():
+                raise budget.error(name_graphs(called), load, self.style.advice, self._rigid)
+            elif (load > budget.capacity).any():
+                whole, part = part.starts, self._trimmer.trim(part, called, seed + micro)
+                lost = whole - part.starts
+                losses.trimmed.extend(called[(lost[1:] != lost[:-1]).any(axis=1)].tolist())
+                losses.rows[:] += lost[-1]
             parts.append(part)
             kept.append(called)
         names, bounds = np.concatenate(kept), running_total([len(each) for each in kept])

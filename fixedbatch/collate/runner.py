@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from ..data.columns import Columns, Deferred, Mapped
-from ..data.schema import GRAPHS, Field, Schema
+from ..data.schema import GRAPHS
 from ..errors import SchemaError
 from . import kernels
 
@@ -69,19 +69,22 @@ class Runner:
         if status & 7 != kernels.BAD_INDEX:
             return SchemaError("The dataset's offsets lead outside its arrays.\nBuild the dataset again.")
         at, number = divmod(status >> 3, len(self._program))
-        op = kernels.Op(*self._program[number].tolist())
-        limits = [*columns.sizes(ids[at : at + 1])[0].tolist(), 1]
-        field = columns.schema.fields[op.field]
-        for target, values in field.components(columns.gather(op.field, ids[at : at + 1])):
-            for value in values[(values < 0) | (values.long() >= limits[target])][:1]:
-                return index_error(columns.schema, field, int(names[at]), int(value), target, limits[target])
-        raise AssertionError("the kernel reported an index that is in range")
+        return index_error(columns, kernels.Op(*self._program[number]).field, ids[at], names[at])
 
 
-def index_error(schema: Schema, field: Field, graph: int, value: int, target: int, limit: int) -> SchemaError:
-    rows = "graph" if target == GRAPHS else schema.axes[target].label
+def index_error(columns: Columns, number: int, graph: int, name: int) -> SchemaError:
+    """Find the index of one graph and field that a kernel found to be out of range."""
+    field, ids = columns.schema.fields[number], np.array([graph])
+    limits = [*columns.sizes(ids)[0].tolist(), 1]
+    faults = (
+        (target, int(value))
+        for target, values in field.components(columns.gather(number, ids))
+        for value in values[(values < 0) | (values.long() >= limits[target])][:1]
+    )
+    target, value = next(faults)
+    rows = "graph" if target == GRAPHS else columns.schema.axes[target].label
     return SchemaError(
-        f"In graph {graph}, {field.label} holds the index {value}, but the graph has {limit} {rows}.\n"
+        f"In graph {name}, {field.label} holds the index {value}, but the graph has {limits[target]} {rows}.\n"
         "Mend the graph. If the attribute is no index, rename it or make __inc__ return 0 for it."
     )
 

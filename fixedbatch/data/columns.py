@@ -143,6 +143,10 @@ class Columns:
         wanted = np.repeat(first - running_total(counts)[:-1], counts) + np.arange(counts.sum())
         return column.index_select(field.dim, torch.from_numpy(wanted).to(column.device))
 
+    def is_just(self, ids: np.ndarray) -> bool:
+        """Whether these columns are what `take(ids)` would make."""
+        return len(self.starts) == len(ids) + 1 and not len(self.index) and ids.tolist() == list(range(len(ids)))
+
     def take(self, ids: np.ndarray) -> Columns:
         """A compact copy of some graphs."""
         values = [self.gather(number, ids) for number in range(len(self.schema.fields))]

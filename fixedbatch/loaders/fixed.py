@@ -230,7 +230,10 @@ class FixedSizeDataLoader(Extras, DataLoader):
         schedule, ledger = steps.schedule, self._ledger
         epoch = schedule.start()
         ledger.open(observe=not schedule.source.exact or epoch.plan is None)
-        if self.num_workers or self.pin_memory or self.batch_sampler is not steps:
+        columns = schedule.source.columns
+        # Fetching a batch from a worker costs more than making it from columns in memory.
+        idle = columns is not None and not columns.on_disk and self.worker_init_fn is None
+        if (self.num_workers and not idle) or self.pin_memory or self.batch_sampler is not steps:
             steps.started, self._feed.refreshed = epoch, True
             batches: Iterator[Any] = super().__iter__()
         else:  # Torch's iterator would cost as much as the batch itself.
