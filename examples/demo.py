@@ -12,6 +12,7 @@ from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GINEConv, global_add_pool
 
 from fixedbatch import FixedSizeDataLoader, GraphStore
+from fixedbatch.nn import make_static, masked_l1_loss
 
 WIDTH, EPOCHS, BATCH_SIZE = 64, 5, 128
 
@@ -22,7 +23,7 @@ class Model(nn.Module):
         self.atoms, self.bonds = nn.Embedding(119, WIDTH), nn.Embedding(22, WIDTH)
         self.counts = nn.Linear(8, WIDTH)
         self.layers = nn.ModuleList(
-            GINEConv(nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH))) for _ in range(3)
+            GINEConv(nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.BatchNorm1d(WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH))) for _ in range(3)
         )
         self.head = nn.Linear(WIDTH, 1)
 
@@ -48,15 +49,14 @@ def main() -> None:
     graphs = nci_molecules()
     dataset = GraphStore.from_dataset(graphs)
     loader = FixedSizeDataLoader(dataset, batch_size=BATCH_SIZE, shuffle=True)
-    print(f"{len(dataset):,} molecules. Every batch is\n{next(iter(loader))}\n\n{loader.report()}\n")
+    print(f"{len(dataset):,} molecules. Every batch is\n{loader.first()}\n\n{loader.report()}\n")
 
-    model = Model()
+    model = make_static(Model(), loader.first())  # Keeps the padding out of the batch norms.
     optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
     for epoch in range(1, EPOCHS + 1):
         total = 0.0
         for batch in loader:
-            errors = (model(batch) - batch.y).abs() * batch.graphs_mask
-            loss = errors.sum() / batch.graphs_mask.sum()
+            loss = masked_l1_loss(model(batch), batch.y, batch.graphs_mask)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

@@ -7,6 +7,7 @@ from torch_geometric.data import HeteroData
 from torch_geometric.nn import GraphSAGE, global_mean_pool, to_hetero
 
 from fixedbatch import FixedSizeDataLoader, FixedSizeStrategy
+from fixedbatch.nn import masked_mse_loss
 
 
 def make_graph() -> HeteroData:
@@ -32,7 +33,7 @@ for epoch in range(1, 5):
     for batch in loader:
         authors = model(batch.x_dict, batch.edge_index_dict)["author"]
         prediction = global_mean_pool(authors, batch["author"].batch, batch.num_graphs).squeeze(1)
-        loss = ((prediction - batch.y) ** 2 * batch.graphs_mask).sum() / batch.graphs_mask.sum()
+        loss = masked_mse_loss(prediction, batch.y, batch.graphs_mask)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

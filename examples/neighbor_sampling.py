@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import torch
-from torch.nn.functional import cross_entropy
 from torch_geometric.data import Data
 from torch_geometric.nn import GraphSAGE
 from torch_geometric.utils import stochastic_blockmodel_graph
 
 from fixedbatch import FixedSizeNeighborLoader
+from fixedbatch.nn import masked_cross_entropy
 
 torch.manual_seed(0)
 CLASSES, MEMBERS = 4, 500
@@ -23,8 +23,7 @@ optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
 for epoch in range(1, 4):
     total = 0.0
     for batch in loaders[0]:
-        losses = cross_entropy(model(batch.x, batch.edge_index), batch.y, reduction="none")
-        loss = (losses * batch.seeds_mask).sum() / batch.seeds_mask.sum()
+        loss = masked_cross_entropy(model(batch.x, batch.edge_index), batch.y, batch.seeds_mask)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -19,6 +19,6 @@ __all__ = ["is_emulated", "use"]
 
 def __getattr__(name: str) -> Any:
     # Importing a submodule asks for it by name first, and must not choose a back end.
-    if name.startswith("_") or name in ("aggregation", "combine", "emulator", "parser", "stepper"):
+    if name.startswith("_") or name in ("aggregation", "emulator", "parser", "stepper"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(current(), name)
