@@ -32,8 +32,7 @@ def make_graphs_and_model() -> tuple[list[Data], Model]:
     return graphs, Model().double()
 
 
-def main() -> None:
-    distributed.init_process_group("gloo")
+def train() -> None:
     graphs, model = make_graphs_and_model()
     loader = FixedSizeDataLoader(graphs, BATCH_SIZE, sampler=DistributedSampler(graphs))
     parallel = nn.parallel.DistributedDataParallel(model)
@@ -55,8 +54,10 @@ def main() -> None:
             print(f"epoch {epoch + 1}: loss {total / len(loader):.4f}")
     if distributed.get_rank() == 0 and sys.argv[1:]:
         torch.save(model.state_dict(), sys.argv[1])
-    distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main()
+    distributed.init_process_group("gloo")
+    train()  # The DDP wrapper must be gone before its process group is, or gloo may hang at exit.
+    distributed.barrier()
+    distributed.destroy_process_group()

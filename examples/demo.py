@@ -23,7 +23,8 @@ class Model(nn.Module):
         self.atoms, self.bonds = nn.Embedding(119, WIDTH), nn.Embedding(22, WIDTH)
         self.counts = nn.Linear(8, WIDTH)
         self.layers = nn.ModuleList(
-            GINEConv(nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.BatchNorm1d(WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH))) for _ in range(3)
+            GINEConv(nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.BatchNorm1d(WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH)))
+            for _ in range(3)
         )
         self.head = nn.Linear(WIDTH, 1)
 

@@ -60,6 +60,17 @@ def store(typing: Any, base: Any, index: Any, width: Any, value: Any) -> Any:
 
 
 @intrinsic
+def narrow(typing: Any, to: Any, source: Any) -> Any:
+    """Copy one `float64` as a `float32`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        value = builder.fptrunc(builder.load(_pointer(builder, arguments[1], ir.DoubleType())), ir.FloatType())
+        builder.store(value, _pointer(builder, arguments[0], ir.FloatType()))
+
+    return types.void(types.int64, types.int64), generate
+
+
+@intrinsic
 def copy(typing: Any, to: Any, source: Any, count: Any) -> Any:
     """`memcpy`."""
 

@@ -9,25 +9,24 @@ from collections.abc import Mapping
 from typing import Any, Collection, Iterable, Sequence
 
 import numpy as np
-import torch
 from torch_geometric.data import HeteroData
 
 from . import literals
-from .axes import EDGE, EXTRA, NODE, Axis
-from .data.batches import largest_batch
+from .axes import EDGE, EXTRA, NODE
+from .data import schema_json
+from .data.batches import largest_batch, over_epochs
 from .data.examine import AnySchema
 from .data.samples.schema import Plain, SampleSchema
-from .data.scan import is_indexed
-from .data.schema import require_schema
-from .data.source import Source, key_set
-from .data.zip_source import open_source, sources_with_one_schema
+from .data.schema import Schema, require_schema
+from .data.source import key_set
+from .data.zip_source import open_source
 from .errors import whole_number
 from .planning.budget import Budget, spare_rows
-from .planning.fitting import Demand, fit_budget
+from .planning.fitting import fit_budget
 from .planning.plan import largest
 from .planning.strategies import FixedSizeStrategy
+from .sizing import checked_counts, count_for, demands_of, given_rows, graph_slots
 
-_ONE_SLOT = " (one slot is kept for padding)"
 _JSON_VERSION = 1
 _ARGUMENTS = (
     *("num_nodes", "num_edges", "num_graphs", "node_pad_value", "edge_pad_value", "graph_pad_value"),
@@ -71,16 +70,16 @@ class FixedSizeOptions:
         extra_sizes: Mapping[Any, int] | None = None,
         fields: Mapping[Any, FixedSizeOptions | Sequence[int]] | None = None,
     ) -> None:
-        self.num_nodes = _counts("num_nodes", num_nodes, 1)
+        self.num_nodes = checked_counts("num_nodes", num_nodes, 1)
         complete = self.total_num_nodes * (self.total_num_nodes - 1)
-        self.num_edges = _counts("num_edges", complete if num_edges is None else num_edges, 0)
+        self.num_edges = checked_counts("num_edges", complete if num_edges is None else num_edges, 0)
         self.num_graphs = graph_slots("num_graphs", num_graphs)
         self.node_pad_value = node_pad_value
         self.edge_pad_value = edge_pad_value
         self.graph_pad_value = graph_pad_value
         self.pad_graph_defaults = dict(pad_graph_defaults or {})
         self.pad_values = dict(pad_values or {})
-        self.extra_sizes = _counts("extra_sizes", dict(extra_sizes or {}), 0)
+        self.extra_sizes = checked_counts("extra_sizes", dict(extra_sizes or {}), 0)
         self.fields: dict[str, Any] = {
             str(name): each
             if isinstance(each, FixedSizeOptions)
@@ -119,20 +118,8 @@ class FixedSizeOptions:
         """
         if batch_size is None and num_nodes is None and num_edges is None:
             raise ValueError("fit needs something to start from. Pass batch_size, num_nodes or num_edges.")
-        several = isinstance(dataset, (list, tuple)) and dataset and isinstance(dataset[0], _DATASETS)
-        datasets = list(dataset) if several else [dataset]
-        strategies, shuffles = _each("strategy", strategy, datasets), _each("shuffle", shuffle, datasets)
-        sources = sources_with_one_schema(datasets, exclude_keys, axes)
-        demands = [demand_of(s, FixedSizeStrategy(a), b) for s, a, b in zip(sources, strategies, shuffles)]
-        schema = require_schema(next((source.schema for source in sources if source.schema), None))
-        given = {}
-        for kind, counts in ((NODE, num_nodes), (EDGE, num_edges)):
-            counts = counts if counts is None else _counts(f"num_{kind}s", counts, int(kind == NODE))
-            found = {at: _find(counts, axis) for at, axis in enumerate(schema.axes) if axis.kind == kind}
-            found = {at: count for at, count in found.items() if count is not None}
-            if counts is not None and len(found) < (len(counts) if isinstance(counts, dict) else 1):
-                raise ValueError(f"num_{kind}s={counts!r} names {kind}s that the graphs lack. Leave those out.")
-            given.update(found)
+        schema, demands = demands_of(dataset, strategy, shuffle, exclude_keys, axes)
+        given = given_rows(schema, num_nodes, num_edges)
         slots = None if batch_size is None else graph_slots("batch_size", batch_size)
         multiple = whole_number("multiple_of", multiple_of, 1)
         return cls.from_budget(schema, fit_budget(schema.axes, demands, slots, given, multiple))
@@ -171,7 +158,7 @@ class FixedSizeOptions:
 
         A loader that shuffles or samples may later make a larger one.
         """
-        batches = itertools.islice(_epochs(loader), whole_number("sample_limit", sample_limit, 1))
+        batches = itertools.islice(over_epochs(loader), whole_number("sample_limit", sample_limit, 1))
         return cls.above(*largest_batch(batches, loader, key_set("exclude_keys", exclude_keys), axes or {}))
 
     @classmethod
@@ -224,7 +211,7 @@ class FixedSizeOptions:
         rows = []
         for axis in schema.axes:
             counts = {NODE: self.num_nodes, EDGE: self.num_edges, EXTRA: self.extra_sizes}[axis.kind]
-            count = _find(counts, axis)
+            count = count_for(axis, counts)
             if count is None:
                 raise ValueError(
                     f"The graphs have {axis.label}, but the options give them no budget.\n"
@@ -259,6 +246,8 @@ class FixedSizeOptions:
     def to_json(self) -> str:
         """The options as text, to keep beside a checkpoint. `from_json` reads it."""
         values = {name: literals.encode(value, name) for name, value in self._arguments().items()}
+        if isinstance(self.schema, Schema) and schema_json.is_portable(self.schema):
+            values["schema"] = schema_json.encode(self.schema)
         return json.dumps({"version": _JSON_VERSION, **values}, allow_nan=False)
 
     def _arguments(self) -> dict[str, Any]:
@@ -277,14 +266,14 @@ class FixedSizeOptions:
         """Read what `to_json` wrote. Pass a file's bytes, so that its encoding does not matter."""
         try:
             values = json.loads(text)
-            version = values.pop("version")
-            arguments = {name: literals.decode(value) for name, value in values.items() if version == _JSON_VERSION}
-            options = cls._from_arguments(**arguments) if version == _JSON_VERSION else None
+            version, schema = values.pop("version"), values.pop("schema", None)
+            if version == _JSON_VERSION:
+                options = cls._from_arguments(**{name: literals.decode(value) for name, value in values.items()})
+                options.schema = schema and schema_json.decode(schema)
+                return options
         except (AttributeError, KeyError, RecursionError, RuntimeError, TypeError, ValueError) as error:
             raise ValueError(f"This is not what FixedSizeOptions.to_json writes: {error!r}") from error
-        if options is None:
-            raise ValueError(f"These options have version {version!r}, not {_JSON_VERSION}. Upgrade fixedbatch.")
-        return options
+        raise ValueError(f"These options have version {version!r}, not {_JSON_VERSION}.\nUpgrade fixedbatch.")
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, FixedSizeOptions) and literals.same(self._arguments(), other._arguments())
@@ -295,45 +284,5 @@ class FixedSizeOptions:
         return f"FixedSizeOptions({', '.join(shown)})"
 
 
-_DATASETS = (list, torch.utils.data.Dataset)
-
-
-def graph_slots(name: str, value: Any) -> int:
-    return whole_number(name, value, 2, _ONE_SLOT)
-
-
-def demand_of(source: Source, strategy: FixedSizeStrategy, shuffle: bool, any_order: bool = False) -> Demand:
-    return Demand(source.sizes, strategy, shuffle, any_order or source.random or not is_indexed(source.dataset))
-
-
-def _counts(name: str, counts: Any, least: int) -> Any:
-    if isinstance(counts, Mapping):
-        return {key: whole_number(f"{name}[{key!r}]", count, least) for key, count in counts.items()}
-    return whole_number(name, counts, least)
-
-
 def _total(counts: Any) -> int:
     return sum(counts.values()) if isinstance(counts, dict) else counts
-
-
-def _find(counts: Any, axis: Axis) -> Any:
-    if not isinstance(counts, Mapping):
-        return counts
-    return next((counts[name] for name in axis.names if name in counts), None)
-
-
-def _each(name: str, value: Any, datasets: list[Any]) -> list[Any]:
-    values = list(value) if isinstance(value, (list, tuple)) else [value] * len(datasets)
-    if len(values) != len(datasets):
-        raise ValueError(f"{name} has {len(values)} entries for {len(datasets)} datasets. Give one for each.")
-    return values
-
-
-def _epochs(loader: Iterable[Any]) -> Iterable[Any]:
-    while True:
-        empty = True
-        for item in loader:
-            empty = False
-            yield item
-        if empty:
-            return

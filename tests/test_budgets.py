@@ -271,3 +271,15 @@ def test_default_options_fill_real_batches(name):
     for batch_size in (32, 128):
         full = [(b.nodes_mask, b.edges_mask) for b in FixedSizeDataLoader(dataset, batch_size, shuffle=True)][:-1]
         assert all(torch.cat(masks).float().mean() >= 0.99 for masks in zip(*full))
+
+
+def test_seeding_anew_starts_a_used_loader_afresh():
+    used = FixedSizeDataLoader(GRAPHS, 8, shuffle=True)
+    for seed, touch in enumerate([used.first, used.report, used.state_dict, lambda: list(used)], 1):
+        touch()
+        orders = []
+        for loader in (used, FixedSizeDataLoader(GRAPHS, 8, shuffle=True)):
+            torch.manual_seed(seed)
+            torch.rand(3)
+            orders.append([order_of(loader), order_of(loader)])
+        assert orders[0] == orders[1]

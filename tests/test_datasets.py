@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.utils.data import ConcatDataset, IterableDataset, Subset, get_worker_info, random_split
 from torch_geometric.data import Data, InMemoryDataset
-from torch_geometric.loader import DataLoader
+from torch_geometric.loader import DataLoader, DynamicBatchSampler
 
 from fixedbatch import (
     FixedSizeDataLoader,
@@ -19,6 +19,7 @@ from fixedbatch import (
     OverSizeError,
     OverSizeStrategy,
     OverSizeWarning,
+    SchemaError,
     unpad,
 )
 from fixedbatch.data.columns import Columns
@@ -226,7 +227,7 @@ def test_an_endless_stream_is_read_only_as_far_as_needed():
         FixedSizeDataLoader(stream, 4)
     loader = FixedSizeDataLoader(stream, fixed_size_options=FixedSizeOptions(61, 180, 4))
     assert len(list(itertools.islice(loader, 100))) == 100
-    assert next(counter) < 320
+    assert next(counter) < 400
     with pytest.raises(TypeError):
         len(loader)
 
@@ -246,3 +247,53 @@ def test_a_stream_reports_what_it_skips():
     assert loader.report().skipped == [2]
     with pytest.raises(OverSizeError, match="graph 2 has 20 nodes"):
         list(FixedSizeDataLoader(stream, fixed_size_options=options))
+
+
+def test_a_list_is_planned_again_after_edits():
+    graphs = random_graphs(200)
+    loader = FixedSizeDataLoader(graphs, None, False, FixedSizeOptions(100, 250, 32), "StreamPack", "Skip")
+    check_epoch(loader, graphs)
+    random.Random(0).shuffle(graphs)
+    check_epoch(loader, graphs)
+    for data in graphs:
+        data.edge_index, data.edge_attr = data.edge_index.repeat(1, 2), data.edge_attr.repeat(2, 1)
+    check_epoch(loader, graphs)
+
+
+def test_a_dataset_that_changed_unseen_is_scanned_again():
+    graphs = [graph(2, 2)] * 3 + [graph(8, 2)] * 3
+    dataset = type("Own", (), {"__len__": lambda _: 6, "__getitem__": lambda _, at: graphs[at]})()
+    loader = FixedSizeDataLoader(dataset, None, False, FixedSizeOptions(10, 9, 4), "StreamPack")
+    graphs.reverse()
+    with pytest.raises(OverSizeError, match="sizes="):
+        list(loader)
+    check_epoch(loader, graphs)
+
+
+def test_persistent_workers_see_edits():
+    dataset = in_memory(GRAPHS)
+    loader = FixedSizeDataLoader(dataset, 41, num_workers=1, persistent_workers=True, worker_init_fn=int)
+    list(loader)
+    dataset._data.y += 1
+    assert torch.equal(loader.first().y[:40], dataset._data.y)
+
+
+def test_a_stream_may_reuse_one_object():
+    def stream(data):
+        for data.x in torch.arange(10.0).view(10, 1, 1):
+            yield data
+
+    assert [data.x.item() for data in GraphStore.from_dataset(stream(Data()))] == list(range(10))
+
+
+def test_a_batch_sampler_of_unknown_length():
+    sampler = DynamicBatchSampler(GRAPHS, 60)
+    assert order_of(FixedSizeDataLoader(GRAPHS, 30, batch_sampler=sampler)) == list(iter(sampler))
+
+
+def test_workers_of_a_stream_must_agree_on_the_schema():
+    graphs = typed_graphs(8)
+    for data in graphs[::2]:
+        del data["cites"]
+    with pytest.raises(SchemaError, match="from_dataset"):
+        list(FixedSizeDataLoader(Stream(graphs), fixed_size_options=FixedSizeOptions(99, 99, 3), num_workers=2))

@@ -16,7 +16,7 @@ def run_example(name, *arguments, needs=(), launcher=()):
         pytest.importorskip(module)
     command = [sys.executable, *launcher, str(ROOT / "examples" / f"{name}.py"), *arguments]
     environment = {**os.environ, "PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
-    done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False, timeout=600)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

@@ -242,3 +242,19 @@ def test_replay_at_a_fixed_size():
             check_batch(batch, [SMALL[at] for at in group])
             seen.append(signature(batch))
     assert all(each == seen[0] for each in seen)
+
+
+def test_pad_values_of_plain_fields():
+    samples = [{"graph": data, "cell": torch.ones(3, 3), "y": 1.0, "kind": torch.tensor(1).byte()} for data in SMALL]
+    options = FixedSizeOptions(99, 300, 4, graph_pad_value=-1, pad_values={"cell": torch.eye(3)})
+    with pytest.raises(ValueError, match="graph_pad_value=-1 cannot pad 'kind'"):
+        FixedSizeDataLoader(samples, fixed_size_options=options)
+    options.pad_values["kind"] = 9
+    batch = FixedSizeDataLoader(samples, fixed_size_options=options).first()
+    assert (batch["cell"][3].tolist(), batch["y"][3], batch["kind"][3]) == (torch.eye(3).tolist(), -1, 9)
+
+
+def test_replay_takes_floats_after_ints():
+    replay = ExperienceReplay(100, fixed_size_options=FixedSizeOptions(99, 300, 5))
+    replay.update([(SMALL[0], 0)] * 80 + [(SMALL[0], 0.5)])
+    assert sum(rewards.sum() for _, rewards in replay) == 0.5

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch_geometric.loader import DataLoader
 
-from fixedbatch import FixedSizeDataLoader, FixedSizeOptions, FixedSizeStrategy, OverSizeError
+from fixedbatch import FixedSizeDataLoader, FixedSizeOptions, FixedSizeStrategy, GraphStore, OverSizeError
 
 from .graphs import CITES, WRITES, graph, in_memory, random_graphs, typed_graphs
 from .laws import check_epoch, signature
@@ -147,3 +147,23 @@ def test_fitted_options_still_fit_after_json():
 def test_json_that_is_not_ours(text, message):
     with pytest.raises(ValueError, match=message):
         FixedSizeOptions.from_json(text)
+
+
+def test_options_keep_their_shape_through_json_and_in_a_store():
+    graphs = typed_graphs(9)
+    del graphs[0][CITES]
+    options = FixedSizeOptions.fit(graphs, 4)
+    expected = signature(FixedSizeDataLoader(graphs, None, True, options).first())
+    for dataset in (graphs[:1], GraphStore.from_dataset(graphs[:1])):
+        loader = FixedSizeDataLoader(dataset, fixed_size_options=FixedSizeOptions.from_json(options.to_json()))
+        assert signature(loader.first()) == expected
+
+
+def test_samples_that_are_lists_are_no_datasets():
+    pairs = [[one, other] for one, other in zip(GRAPHS, GRAPHS[1:])]
+    assert FixedSizeOptions.fit(pairs, 8) == FixedSizeDataLoader(pairs, 8, shuffle=True).fixed_size_options
+
+
+def test_excluded_positions_cost_no_pad_node():
+    store = GraphStore.from_dataset([graph(4, 2, pos=torch.ones(4, 3))])
+    assert FixedSizeDataLoader(store, exclude_keys=["pos"]).fixed_size_options.num_nodes == 5

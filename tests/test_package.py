@@ -15,7 +15,7 @@ from .graphs import random_graphs
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 #: A module may import those of its own level or a lower one. Modules that are not listed are the lowest.
-LEVELS = {"planning": 1, "data": 2, "options": 3, "store": 3, "collate": 4, "loaders": 5}
+LEVELS = {"planning": 1, "data": 2, "sizing": 3, "options": 3, "store": 3, "collate": 4, "loaders": 5}
 LEVELS.update(dict.fromkeys(["sandbox", "shapes", "nn", "ipu", "devices", "__init__"], 6))
 NEEDS = {"jax": "jraph"}
 
@@ -51,6 +51,8 @@ def test_imports_point_one_way():
 
 
 def test_no_optional_library_is_imported():
-    program = "import sys, torch_geometric; before = set(sys.modules); import fixedbatch; print(*set(sys.modules) - before)"
+    program = (
+        "import sys, torch_geometric; before = set(sys.modules); import fixedbatch; print(*set(sys.modules) - before)"
+    )
     added = subprocess.check_output([sys.executable, "-c", program], text=True, cwd=ROOT).split()
     assert not {"dgl", "jax", "jraph", "lightning", "matplotlib", "poptorch", "torch_xla", "torchdrug"} & set(added)

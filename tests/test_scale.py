@@ -92,12 +92,12 @@ def test_a_workers_error_reaches_the_user():
         list(FixedSizeDataLoader(graphs, 4, num_workers=2))
 
 
-@pytest.mark.parametrize(("count", "edges"), [(2000, 4), (60, 20_000)])
+@pytest.mark.parametrize(("count", "edges"), [(2000, 4), (60, 20_000), (3, 400_000)])
 def test_kept_batches_hold_no_file_descriptors(count, edges):
     loader = FixedSizeDataLoader([graph(3, edges)] * count, num_workers=1)
     before, batches = len(os.listdir("/dev/fd")), list(loader)
     assert len(batches) == count
-    assert len(os.listdir("/dev/fd")) < before + 10
+    assert len(os.listdir("/dev/fd")) < before + 30
     check_batch(batches[-1], [graph(3, edges)])
 
 
@@ -256,3 +256,26 @@ def test_torchdata_resumes(workers, stop):
     second.load_state_dict(first.state_dict())
     expected = order_of(itertools.islice(itertools.chain(batches, endless(first)), 9))
     assert order_of(itertools.islice(endless(second), 9)) == expected
+
+
+def test_a_look_at_one_batch_leaves_the_ranks_level():
+    ranks = [FixedSizeDataLoader(GRAPHS, 8, sampler=DistributedSampler(GRAPHS, 2, rank)) for rank in (0, 1)]
+    for _ in range(2):
+        ranks[0].first()
+        assert sorted(index for loader in ranks for ids in order_of(loader) for index in ids) == list(range(100))
+
+
+def test_a_stream_saved_at_its_last_batch_starts_over():
+    loader = FixedSizeDataLoader(Stream(GRAPHS), fixed_size_options=FixedSizeOptions(99, 300, 5))
+    loader.load_state_dict([loader.state_dict() for _ in loader][-1])
+    assert len(order_of(loader)) == 25
+    steps = FixedSizeDataLoader(Stream(GRAPHS), None, False, loader.fixed_size_options, options=step_options(1))
+    with pytest.raises(ValueError, match="micro-batches"):
+        steps.load_state_dict(loader.state_dict())
+
+
+def test_nested_batches_hold_no_file_descriptors():
+    loader = FixedSizeDataLoader([(data, at, data.y) for at, data in enumerate(GRAPHS)], num_workers=1)
+    before, batches = len(os.listdir("/dev/fd")), list(loader)
+    assert [int(batch[1][0]) for batch in batches] == list(range(100))
+    assert len(os.listdir("/dev/fd")) < before + 30

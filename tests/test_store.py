@@ -105,7 +105,7 @@ def test_shards_open_as_one(tmp_path):
     check_epoch(FixedSizeDataLoader(pickle.loads(pickle.dumps(store)), 8, shuffle=True), GRAPHS)
     assert_holds(GraphStore.write(ConcatDataset([store[::-1], store]), tmp_path / "joined"), GRAPHS[::-1] + GRAPHS)
     GraphStore.write(random_graphs(5), tmp_path / "other")
-    with pytest.raises(StoreError, match=r"other and .* differ in 'name'"):
+    with pytest.raises(StoreError, match=r"other and .* of one kind.\n.*'name'"):
         GraphStore.open([paths[0], tmp_path / "other"])
 
 
@@ -224,3 +224,26 @@ def test_a_later_version_is_refused(path):
     file.write_text(json.dumps({**json.loads(file.read_text()), "version": 2}))
     with pytest.raises(StoreError, match=r"manifest.json has format version 2"):
         GraphStore.open(path)
+
+
+def test_python_values_come_back_exactly(tmp_path):
+    graphs = [graph(3, 2, when=1_700_000_001.5 + at, exact=np.float64(0.1), pair=(at, "a")) for at in range(3)]
+    for store in (GraphStore.from_dataset(graphs), GraphStore.write(graphs, tmp_path)):
+        assert [repr((d.when, d.exact, d.pair)) for d in store] == [repr((d.when, d.exact, d.pair)) for d in graphs]
+        check_epoch(FixedSizeDataLoader(store, 3), graphs)
+
+
+def test_shards_may_have_found_other_schemas(tmp_path):
+    typed = typed_graphs(6)
+    for data in typed[:2]:
+        del data[CITES]
+    crystals = [
+        graph(nodes, 4, cell=torch.rand(3, 3), count=count) for nodes, count in ((3, 1), (3, 2), (5, 0.5), (6, 1))
+    ]
+    crystals[2] = Data(**dict(reversed(crystals[2].to_dict().items())))
+    for name, graphs in (("typed", typed), ("crystals", crystals)):
+        paths = [tmp_path / f"{name}{at}" for at in range(2)]
+        for part, each in zip((graphs[:2], graphs[2:]), paths):
+            GraphStore.write(part, each)
+        for ours, theirs in zip(FixedSizeDataLoader(GraphStore.open(paths), 4), FixedSizeDataLoader(graphs, 4)):
+            assert_same(ours, theirs)

@@ -190,3 +190,17 @@ def test_batches_lists_and_iterators():
             check_batch(batch, group)
     with pytest.raises(ValueError, match="only once"):
         PaddedLoader(iter([graph(2, 2)]))
+
+
+@needs_samplers
+def test_a_skipped_sample_claims_no_seeds(network):
+    padding = {"fixed_size_options": FixedSizeOptions(30, 30), "over_size_strategy": "Skip"}
+    with pytest.warns(OverSizeWarning), pytest.raises(RuntimeError, match="seeds_mask"):
+        _ = FixedSizeNeighborLoader(network, [3, 3], network.train_mask, batch_size=20, **padding).first().batch_size
+
+
+@needs_samplers
+def test_set_epoch_reaches_the_sampler(network):
+    sampler = torch.utils.data.DistributedSampler(range(2708), 2, 0)
+    FixedSizeNeighborLoader(network, [], batch_size=20, sampler=sampler).set_epoch(3)
+    assert sampler.epoch == 3

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import time
 import tracemalloc
 from pathlib import Path
 from typing import Any, Iterator
+from unittest import mock
 
 import numpy as np
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 
 from fixedbatch import FixedSizeDataLoader, GraphStore
+from fixedbatch.collate import kernels
+from fixedbatch.ipu import emulator
 
 from ..datasets import collections, in_memory
 from ..peers import JraphLoader
@@ -31,16 +35,45 @@ def speed(graphs: list[Data], dataset: Any) -> Iterator[list[Any]]:
     for batch_size in (128, 32):
         sources = {"InMemoryDataset": dataset, "GraphStore": store, "list": graphs}
         ours = {name: FixedSizeDataLoader(source, batch_size, shuffle=True) for name, source in sources.items()}
+        ours["InMemoryDataset, steps of 16"] = FixedSizeDataLoader(
+            dataset, batch_size, shuffle=True, options=emulator.Options().deviceIterations(16)
+        )
         jobs = {name: epoch(loader) for name, loader in ours.items()}
         jobs["PyG"] = epoch(DataLoader(dataset, batch_size - 1, shuffle=True))
         jobs["PyG list"] = epoch(DataLoader(graphs, batch_size - 1, shuffle=True))
         jobs["jraph"] = epoch(JraphLoader(graphs, ours["list"].fixed_size_options))
         jobs["copy"] = plain_copy(ours["list"])
         times = race(jobs)
+        kernel = kernel_seconds(ours["InMemoryDataset"])
         for name, loader in ours.items():
             spent, pyg = times[name], times["PyG list" if name == "list" else "PyG"]
             ratios = [f"{ratio:.1f}" for ratio in (pyg / spent, times["jraph"] / spent, spent / times["copy"])]
-            yield [name, batch_size, f"{len(graphs) / spent:,.0f}", f"{spent / len(loader) * 1e6:.0f}", *ratios]
+            yield [name, batch_size, f"{len(graphs) / spent:,.0f}", f"{spent / len(ours['list']) * 1e6:.0f}", *ratios]
+        yield [
+            "the kernel alone",
+            batch_size,
+            "",
+            f"{kernel / len(ours['list']) * 1e6:.0f}",
+            "",
+            "",
+            f"{kernel / times['copy']:.1f}",
+        ]
+
+
+def kernel_seconds(loader: Any) -> float:
+    """The time that an epoch spends inside the copy kernel."""
+    assemble, spent = kernels.assemble, []
+
+    def timed(*arguments: Any) -> int:
+        start = time.perf_counter()
+        status = assemble(*arguments)
+        spent.append(time.perf_counter() - start)
+        return status
+
+    with mock.patch.object(kernels, "assemble", timed):
+        for _ in range(5):
+            epoch(loader)()
+    return sum(spent) / 5
 
 
 def quality(dataset: Any, batch_size: int, epochs: int = 100) -> list[Any]:

@@ -26,7 +26,7 @@ from fixedbatch.collate.batch import extents_in
 
 from .. import kinds
 from ..datasets import collections, in_memory
-from ..timing import epoch, plain_copy, print_table, race
+from ..timing import epoch, plain_copy, print_table, race, seconds
 
 BATCH_SIZES = (8, 128, 2048)
 #: Graphs in an epoch at each batch size: enough batches that an epoch's start does not decide the figure.
@@ -61,7 +61,7 @@ def run(files: list[Path]) -> None:
     graphs = (graphs * 2)[: max(GRAPHS.values())]
     makers = {
         "molecules": lambda: graphs,
-        "large": lambda: [kinds.large(seed) for seed in range(1000)] * 5,
+        "large": lambda: [kinds.large(seed) for seed in range(1000)] * 3,
         "512 wide": lambda: list(map(kinds.wide, graphs)),
         "heterogeneous": lambda: list(map(kinds.heterogeneous, graphs)),
         "strings": lambda: list(map(kinds.with_strings, graphs)),
@@ -144,7 +144,10 @@ def rows(kind: str, items: list[Any]) -> Iterator[list[Any]]:
 
 def measure(loaders: list[Any], peer: Any) -> list[str]:
     jobs = {"PyG": epoch(peer), **{f"ours {at}": epoch(loader) for at, loader in enumerate(loaders)}}
-    times = race({**jobs, **{f"copy {at}": plain_copy(each) for at, each in enumerate(loaders)}}, least=0.01)
+    rounds = 3 if seconds(jobs["PyG"]) < 0.2 else 1
+    times = race(
+        {**jobs, **{f"copy {at}": plain_copy(each) for at, each in enumerate(loaders)}}, rounds=rounds, least=0.01
+    )
     spent = [(times[f"ours {at}"], times[f"copy {at}"]) for at in range(len(loaders))]
     nodes = [(each.offsets(0)[0, -1], each.layout.rows[0]) for batch in loaders[0] for each in extents_in(batch)]
     fill = sum(real for real, _ in nodes) / sum(rows for _, rows in nodes)

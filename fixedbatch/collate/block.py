@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..data.tensors import map_leaves
+from ..data.tensors import map_leaves, tensors_of
 
 _ALIGNMENT = 64
 
@@ -25,16 +25,27 @@ class Place(NamedTuple):
 class Packing:
     """Lays out the host tensors of a graph that need no gradient. `skeleton` has a `Place` for each."""
 
-    def __init__(self, graph: Any) -> None:
+    def __init__(self, graph: Any, reuse: bool = False) -> None:
         self.size = 0
+        #: The block that the tensors are in already, if they were assembled in shared memory.
+        self.block: Tensor | None = None
         self._tensors: list[tuple[Tensor, Place]] = []
-        self.skeleton = map_leaves(graph, self._place)
+        shared = [tensor for tensor in tensors_of(graph) if tensor.is_shared() and tensor.is_cpu] if reuse else []
+        if shared:
+            self.block = torch.empty(0, dtype=torch.uint8).set_(shared[0].untyped_storage())
+        self.skeleton = map_leaves(graph, self._place if self.block is None else self._find)
 
     def write(self, block: Tensor) -> Tensor:
         """Copy the tensors into a `uint8` block of at least `size`, and return it."""
         for tensor, place in self._tensors:
             place.view(block).copy_(tensor)
         return block
+
+    def _find(self, tensor: Tensor) -> Any:
+        assert self.block is not None
+        start, size = tensor.data_ptr() - self.block.data_ptr(), tensor.numel() * tensor.element_size()
+        inside = tensor.is_cpu and tensor.is_contiguous() and 0 <= start <= len(self.block) - size
+        return Place(start, start + size, tensor.dtype, tuple(tensor.shape)) if inside else tensor
 
     def _place(self, tensor: Tensor) -> Any:
         if type(tensor) is not Tensor or not tensor.is_cpu or tensor.requires_grad or tensor.layout != torch.strided:
@@ -45,6 +56,11 @@ class Packing:
         return place
 
 
-def unpack(skeleton: Any, block: Tensor, copy: bool) -> Any:
-    """The graph again, with tensors that are copies or else views of `block`."""
-    return map_leaves(skeleton, lambda place: place.view(block).clone() if copy else place.view(block), Place)
+def unpack(skeleton: Any, block: Tensor) -> Any:
+    """The graph again, with tensors that are views of `block`."""
+    return map_leaves(skeleton, lambda place: place.view(block), Place)
+
+
+def shared_block(size: int) -> Tensor:
+    """Uninitialized shared memory. The public `share_memory_` would first copy what is there."""
+    return torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(size))

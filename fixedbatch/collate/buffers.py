@@ -13,8 +13,12 @@ from typing import Any, Sequence
 
 import numpy as np
 import torch
+from torch.utils.data import get_worker_info
 
 from ..dtypes import SHARED, numpy_dtype
+from ..planning.plan import running_total
+from .block import Place, shared_block
+from .transport import SHARED_BYTES
 
 #: The batch in use, the one being made, and two that a prefetcher may hold.
 _MOST_FRAMES = 4
@@ -40,6 +44,7 @@ class Buffers:
         self._dtypes = list(map(numpy_dtype, dtypes))
         self._recast = [(at, dtype) for at, dtype in enumerate(dtypes) if dtype not in SHARED]
         self._bytes = [math.prod(shape) * dtype.itemsize for shape, dtype in zip(shapes, self._dtypes)]
+        self._total = sum(self._bytes) * repeats
         self._largest = int(np.argmax(self._bytes)) if shapes else 0
         self._frames: list[_Frame] = []
         self._idle: list[int] = []
@@ -52,6 +57,8 @@ class Buffers:
         """Uninitialized tensors, and for each its address and its bytes for one repeat."""
         if not self._shapes:
             return [], np.zeros((0, 2), dtype=np.int64)
+        if self._total >= SHARED_BYTES and get_worker_info() is not None:
+            return self._lend_shared()
         with self._lock:
             for frame in self._frames:
                 references = frame.references()
@@ -67,6 +74,17 @@ class Buffers:
         for at, dtype in self._recast:
             tensors[at] = tensors[at].view(dtype)
         return tensors, frame.table
+
+    def _lend_shared(self) -> tuple[list[Any], np.ndarray]:
+        """Views of one new block of shared memory, which a worker sends as it is."""
+        _, dtypes, repeats = self._arguments
+        starts = running_total([size * repeats + -size * repeats % _ALIGNMENT for size in self._bytes]).tolist()
+        block = shared_block(starts[-1])
+        places = zip(starts, self._bytes, dtypes, self._shapes)
+        tensors = [
+            Place(start, start + size * repeats, dtype, shape).view(block) for start, size, dtype, shape in places
+        ]
+        return tensors, np.array([(block.data_ptr() + start, size) for start, size in zip(starts, self._bytes)])
 
     def _allocate(self, frame: _Frame, places: Sequence[int]) -> None:
         for at in places:

@@ -11,7 +11,7 @@ from ..data import paths
 from ..data.columns import Columns
 from ..data.schema import OBJECT, Schema
 from ..planning.budget import Budget, spare_rows
-from .layout import POINTER, VALUE, Layout
+from .layout import POINTER, VALUE, Layout, Output
 from .program import check_dtype, write_program
 from .runner import Runner
 from .separable import stock_batch
@@ -28,9 +28,7 @@ class ExactAssembler:
         layout = Layout(schema, Budget(schema.axes, spare_rows(schema.axes), 1), follow_batch, False, False)
         self._outputs = layout.outputs
         self._written = [
-            output
-            for output in layout.outputs
-            if output.field.form != OBJECT and not (fresh and output.role == VALUE and not output.field.targets)
+            output for output in layout.outputs if output.field.form != OBJECT and not (fresh and _is_final(output))
         ]
         self._runner = Runner(*write_program(layout, self._written, None))
         self._narrow = [field for field in schema.fields if field.targets and field.dtype != torch.int64]
@@ -65,3 +63,7 @@ class ExactAssembler:
                 value = value.to(field.device)
             paths.put(attributes[field.store], field.path, value)
         return stock_batch(schema, schema.fields, attributes, tables[0, : len(rows)])
+
+
+def _is_final(output: Output) -> bool:
+    return output.role == VALUE and not output.field.targets and output.field.stored_dtype == output.field.dtype

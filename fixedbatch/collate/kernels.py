@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..jit import kernel, subroutine
-from ..memory import copy, fill, load, prefetch, shift_line_2, shift_line_4, shift_line_8, store
+from ..memory import copy, fill, load, narrow, prefetch, shift_line_2, shift_line_4, shift_line_8, store
 
-COPY, SHIFT, PAD, PAD_INDEX, MASK, ASSIGN, OFFSETS, IDS = range(8)
+COPY, SHIFT, NARROW, PAD, PAD_INDEX, MASK, ASSIGN, OFFSETS, IDS = range(9)
 #: What `assemble` returns.
 DONE, OVER_SIZE, BAD_INDEX, BAD_GRAPH, OUT_OF_BOUNDS = range(5)
 
@@ -250,6 +250,11 @@ def assemble(
                 bad = _gather(op, to, count, columns, starts, part_rows, table)
                 if bad >= 0:
                     return BAD_INDEX | ((low + bad) * len(program) + number) << 3 if bad < count else OUT_OF_BOUNDS
+            elif kind == NARROW:
+                for at in range(count):
+                    narrow(
+                        to + 4 * at, columns[table[2 * graphs + 2, at], op[_FIELD], 0] + 8 * table[2 * graphs + 1, at]
+                    )
             elif kind == PAD and op[_LENGTH] == 0:
                 fill(to + real * step, 0, (rows - real) * step)
             elif kind == PAD:

@@ -34,10 +34,10 @@ def pad_rows(field: Field, schema: Schema, options: FixedSizeOptions, steps: int
     kind = "graph" if field.axis == GRAPHS else schema.axes[field.axis].kind
     found = field.lookup(options.pad_values) or (field.form != CAT and field.lookup(options.pad_graph_defaults))
     if found and not field.targets:
-        return _cast(field, f"pad_values[{found[0]!r}]", found[1])
+        return cast_rows(field, f"pad_values[{found[0]!r}]", found[1])
     blanket = getattr(options, f"{kind}_pad_value") if kind in (NODE, EDGE, "graph") else None
     if blanket is not None and not _is_index_id_or_bool(field):
-        return _cast(field, f"{kind}_pad_value", blanket)
+        return cast_rows(field, f"{kind}_pad_value", blanket)
     if field.name == "pos" and kind == NODE and not field.outer and field.width:
         return _lattice(field, steps)
     return torch.zeros(field.shape(1), dtype=field.dtype)
@@ -71,7 +71,7 @@ def _is_index_id_or_bool(field: Field) -> bool:
     return field.dtype == torch.bool or bool(field.targets or words & {"id", "ids", "idx", "index", "batch"})
 
 
-def _cast(field: Field, setting: str, value: Any) -> Tensor:
+def cast_rows(field: Field, setting: str, value: Any) -> Tensor:
     try:
         wanted = value.detach().cpu() if isinstance(value, Tensor) else torch.as_tensor(np.asarray(value))
         rows = wanted.to(field.dtype)

@@ -51,7 +51,7 @@ def _value_ops(op: Op, field: Field, layout: Layout, pad: Tensor, patterns: byte
         targets = field.targets[lane * across : (lane + 1) * across] or (NOWHERE,)
         if NOWHERE in targets:
             pattern = rows.contiguous().view(torch.uint8).numpy().tobytes()
-            yield op._replace(kind=kernels.COPY)
+            yield op._replace(kind=kernels.COPY if field.stored_dtype == field.dtype else kernels.NARROW)
             yield op._replace(kind=kernels.PAD, start=len(patterns), length=len(pattern) * any(pattern))
             patterns += pattern * any(pattern)
         uniform = len(set(targets)) == 1

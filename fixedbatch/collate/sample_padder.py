@@ -11,7 +11,7 @@ from torch import Tensor
 from ..data.examine import AnySchema
 from ..data.samples import tree as trees
 from ..data.samples.schema import Plain, SampleColumns, SampleSchema
-from ..data.schema import Schema
+from ..data.schema import STACK, Field, Schema
 from ..errors import SchemaError
 from ..options import FixedSizeOptions
 from ..planning.greedy import shed
@@ -20,6 +20,7 @@ from ..planning.strategies import OverSizeStrategy
 from .batch import EXTENTS, Losses
 from .nested import collate_plain
 from .padder import Padder, Style
+from .padding import cast_rows
 from .sequences import Padded, as_tensors, pad_tensors
 
 
@@ -67,7 +68,12 @@ class _PlainPadder:
             raise ValueError(f"fields[{name!r}] must be a shape of {len(plain.shape)} dimensions, but is {given!r}.")
         self.whole = plain.irregular or style.automatic_padding == "shapes"
         neutral = "" if plain.kind == trees.TEXT else style.padding_value if self.shape else 0
-        self.value = {**options.pad_graph_defaults, **options.pad_values}.get(name, neutral)
+        self.value: Any = {**options.pad_graph_defaults, **options.pad_values}.get(name, neutral)
+        if plain.dtype is not None and not self.shape:
+            blanket = None if plain.dtype == torch.bool or name in options.pad_values else options.graph_pad_value
+            setting = f"pad_values[{name!r}]" if blanket is None else "graph_pad_value"
+            field = Field(None, (name,), STACK, plain.dtype, (), plain.shape)
+            self.value = cast_rows(field, setting, self.value if blanket is None else blanket)
 
     def pad(self, values: list[Any], ids: np.ndarray, bounds: np.ndarray, names: np.ndarray, seed: int) -> Any:
         plain, values = self.plain, [values[at] for at in ids.tolist()]
@@ -118,7 +124,8 @@ class _PlainPadder:
                 f"The function registered for {trees.describe(self.name)} gives a {type(real).__name__} without a "
                 "row for each sample, which cannot be padded.\nMake it return tensors with the samples first."
             )
-        padded = real.new_full((len(spans) * self.slots, *real.shape[1:]), 0 if real.dtype == torch.bool else value)
+        padded = real.new_empty((len(spans) * self.slots, *real.shape[1:]))
+        padded[:] = 0 if real.dtype == torch.bool and not isinstance(value, Tensor) else value
         for at, (low, high) in enumerate(spans):
             padded[at * self.slots : at * self.slots + high - low] = real[low:high]
         return padded

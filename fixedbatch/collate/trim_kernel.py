@@ -68,7 +68,13 @@ def _protect(
 
 @allocating_subroutine
 def _time_edges(
-    time: np.ndarray, axis: int, base: np.ndarray, ends: np.ndarray, target: np.ndarray, state: np.ndarray
+    time: np.ndarray,
+    axis: int,
+    base: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    target: np.ndarray,
+    state: np.ndarray,
 ) -> None:
     """Give an edge and its reverse one time, also across a type and its mirror image."""
     count, mirror, signature = base[axis + 1] - base[axis], -1, 0
@@ -80,32 +86,33 @@ def _time_edges(
             for at in range(count):
                 reverse += _mix(target[ends[other, 1] + at], target[ends[other, 0] + at])
             mirror = other if reverse == signature else mirror
-    size = 8
-    while size < 4 * count:
-        size *= 2
-    # An open hash table by the two ends. Each entry heads a stack of the edges that still lack a reverse.
-    low, high, waiting = np.empty(size, np.int64), np.empty(size, np.int64), np.empty((size, 2), np.int64)
-    for slot in range(size):
-        low[slot] = -1
-    below, ranks = np.empty(len(time), np.int64), _ranks(count * (1 + (mirror >= 0)), state)
-    for at in range(len(ranks)):
-        each = axis if at < count else mirror
-        row, one, other = (
-            base[each] + at % count,
-            target[ends[each, 0] + at % count],
-            target[ends[each, 1] + at % count],
-        )
-        least, most, way = min(one, other), max(one, other), int(one < other)
-        slot = _mix(least, most) & (size - 1)
-        while low[slot] >= 0 and (low[slot] != least or high[slot] != most):
-            slot = (slot + 1) & (size - 1)
-        if low[slot] < 0:
-            low[slot], high[slot], waiting[slot, 0], waiting[slot, 1] = least, most, -1, -1
-        partner = waiting[slot, 1 - way] if one != other or at < count else waiting[slot, way]
-        if partner >= 0:
-            time[row], waiting[slot, 1 - way if one != other else way] = time[partner], below[partner]
-        else:
-            time[row], below[row], waiting[slot, way] = ranks[at], waiting[slot, way], row
+    ranks, most = _ranks(count * (1 + (mirror >= 0)), state), 0
+    for graph in range(len(starts) - 1):
+        most = max(most, starts[graph + 1, axis] - starts[graph, axis])
+    # For one graph at a time, so that it stays in the cache: a hash table by an edge's two ends. Each entry
+    # heads, for each direction, a stack of the edges that still lack a reverse.
+    table, below, used = np.empty((4 * most + 8, 4), np.int64), np.empty(len(time), np.int64), 0
+    for graph in range(len(starts) - 1):
+        size = 8
+        while size < 2 * (starts[graph + 1, axis] - starts[graph, axis]):
+            size *= 2
+        for slot in range(size):
+            table[slot, 0] = -1
+        for each in (axis, mirror):
+            for at in range(starts[graph, each], starts[graph + 1, each] if each >= 0 else 0):
+                row, one, other = base[each] + at, target[ends[each, 0] + at], target[ends[each, 1] + at]
+                low, high, way = min(one, other), max(one, other), 2 + (one < other)
+                slot = _mix(low, high) & (size - 1)
+                while table[slot, 0] >= 0 and (table[slot, 0] != low or table[slot, 1] != high):
+                    slot = (slot + 1) & (size - 1)
+                if table[slot, 0] < 0:
+                    table[slot, 0], table[slot, 1], table[slot, 2], table[slot, 3] = low, high, -1, -1
+                back = way if one == other and each == mirror else 5 - way
+                if table[slot, back] >= 0:
+                    time[row], table[slot, back] = time[table[slot, back]], below[table[slot, back]]
+                else:
+                    time[row], below[row], table[slot, way] = ranks[used], table[slot, way], row
+                    used += 1
 
 
 @allocating_subroutine
@@ -191,13 +198,19 @@ def cut(
             excess += alive[row]
         if excess <= 0:
             continue
-        ranks, by_pairs = _ranks(rows, state), phase[1 + axis] and ends[axis, 0] >= 0
+        by_pairs, drawn = phase[1 + axis] and ends[axis, 0] >= 0, 0
+        for each in range(0 if by_pairs else axes):
+            drawn += phase[1 + each] * (base[each + 1] - base[each])
+        ranks = _ranks(drawn, state)
         time[rows] = _NEVER
         for each in range(axes):
             for row in range(base[each], base[each + 1]):
-                time[row] = (rows - 1 - row if last_first else ranks[row]) if phase[1 + each] else _NEVER
+                time[row] = _NEVER
+                if phase[1 + each] and not by_pairs:
+                    drawn -= 1
+                    time[row] = drawn if last_first else ranks[drawn]
         if by_pairs:
-            _time_edges(time, axis, base, ends, target, state)
+            _time_edges(time, axis, base, starts, ends, target, state)
         for row in range(rows):
             time[row] = _NEVER if safe[row] else time[row]
         _remove(alive, time, base[axis], base[axis + 1], excess, source, target)

@@ -35,6 +35,16 @@ def largest_batch(
     return schema, largest(Plan.of_counts(found.ids, counts).loads(measure(found, schema))), max(counts) + 1
 
 
+def over_epochs(loader: Iterable[Any]) -> Iterator[Any]:
+    """A loader's batches, epoch after epoch, until an epoch has none."""
+    empty = False
+    while not empty:
+        empty = True
+        for batch in loader:
+            empty = False
+            yield batch
+
+
 def parent_of(loader: Any) -> Any:
     """The graph that a loader samples from, if it is one in memory."""
     data = getattr(getattr(loader, "cluster_data", loader), "data", None)

@@ -6,10 +6,12 @@ import copy
 from typing import Any, Callable
 
 import numpy as np
+from torch import Tensor
 from torch_geometric.data import Dataset
 
 from .. import pyg
 from .columns import Columns
+from .tensors import map_leaves
 
 
 class ColumnarDataset(Dataset):
@@ -23,7 +25,7 @@ class ColumnarDataset(Dataset):
 
     def get(self, idx: int) -> Any:
         graph = self.columns.graph(int(idx), self._blank)
-        return graph.clone() if self.columns.on_disk else graph
+        return map_leaves(graph, Tensor.clone) if self.columns.on_disk else graph
 
     def index_select(self, idx: Any) -> Any:
         """As in PyG, but the selection is an array: a list of millions is large, and forked workers copy it."""

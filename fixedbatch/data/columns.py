@@ -55,7 +55,7 @@ class Columns:
 
     @classmethod
     def empty(cls, schema: Schema) -> Columns:
-        values: list[Any] = [[] if f.form == OBJECT else torch.empty(f.shape(0), dtype=f.dtype) for f in schema.fields]
+        values = [blank_column(field, 0) for field in schema.fields]
         return cls.of_sizes(schema, values, np.zeros((0, len(schema.axes))))
 
     @classmethod
@@ -86,7 +86,7 @@ class Columns:
 
     def sizes(self, ids: np.ndarray | None = None) -> np.ndarray:
         if ids is None and not len(self.index):
-            return np.diff(self.starts, axis=0)
+            return self.starts[1:] - self.starts[:-1]
         rows = self.rows(ids)
         return self.starts.take(rows + 1, axis=0) - self.starts.take(rows, axis=0)
 
@@ -165,6 +165,7 @@ class Columns:
                 value = column.narrow(field.dim, first[field.axis] * field.unit, rows)
             else:
                 value = column[local].item() if field.form == NUMBER else column[local]
+                value = np.float64(value) if (field.form, field.dtype) == (NUMBER, torch.float64) else value
             if field.form in (CAT, STACK) and field.targets:
                 value = value.to(field.device)
             if value is not None:
@@ -174,6 +175,13 @@ class Columns:
             if store.nodes is not None and (store.stated or store.counted_by not in attributes[store.key]):
                 attributes[store.key]["num_nodes"] = end[store.nodes] - first[store.nodes]
         return pyg.new_graph(self.schema.data_class, blank, attributes)
+
+
+def blank_column(field: Field, graphs: int) -> Any:
+    """The column of graphs that lack the field's type."""
+    if field.form == OBJECT:
+        return [None] * graphs
+    return torch.empty(field.shape(0), dtype=field.stored_dtype, device="cpu" if field.targets else field.device)
 
 
 def as_column(field: Field, tensor: Tensor) -> Tensor:

@@ -94,6 +94,9 @@ def _examine_samples(samples: Iterable[Any], hints: Hints) -> tuple[SampleSchema
             sizes.append(table)
         else:
             schemas.append(_plain(name, kind, notes, before))
+    graphs = [field for schema in schemas if isinstance(schema, Schema) for field in schema.fields]
+    for key in (key for key in hints.axes if not any(field.lookup({key: 0}) for field in graphs)):
+        raise SchemaError(f"axes names {key!r}, which no graph has.\nUse a key of the graphs.")
     return SampleSchema(tree, schemas), np.hstack(sizes)
 
 
@@ -110,6 +113,8 @@ def _plain(name: str, kind: str, witnesses: dict[tuple[Any, Any], int], before: 
     plain = Plain(kind, dtype, tuple(map(max, zip(*shapes))), len(set(shapes)) > 1, is_irregular(shapes))
     if before is None:
         return plain
+    if kind == trees.NUMBER:
+        return plain._replace(dtype=torch.promote_types(dtype, before.dtype))
     shape = tuple(map(max, plain.shape, before.shape)) if len(plain.shape) == len(before.shape) else plain.shape
     return plain._replace(
         shape=shape, ragged=plain.ragged or before.ragged, irregular=plain.irregular or before.irregular

@@ -13,7 +13,7 @@ from torch import Tensor
 from .. import pyg
 from ..axes import StoreKey
 from . import paths
-from .columns import Columns, as_column
+from .columns import Columns, as_column, blank_column
 from .measure import measure
 from .scan import scan
 from .schema import GRAPHS, OBJECT, Schema
@@ -44,8 +44,7 @@ class Collated:
         ends = [*view.starts[-1].tolist(), self.count]
         for field in schema.fields:
             if field.store not in found.stores:
-                blank = field.form != OBJECT and torch.empty(field.shape(0), dtype=field.dtype, device=field.device)
-                view.parts[0].append([None] * self.count if blank is False else blank)
+                view.parts[0].append(blank_column(field, self.count))
                 continue
             column = paths.get(pyg.stores(self.whole)[field.store], field.path)
             cuts = self._cuts(field.store, field.path)

@@ -210,7 +210,7 @@ class _Inference:
     def _responds(self, seen: SeenField, component: int, group: _Group) -> bool:
         """Whether `__inc__` grows by one when the group gains a row, which tells equal lengths apart."""
         before, after = self.survey.example, copy.copy(self.survey.example)
-        if not {seen.field.store, group.store} <= pyg.stores(before).keys():
+        if before is None or not {seen.field.store, group.store} <= pyg.stores(before).keys():
             return False
         (held,) = pyg.contents([pyg.stores(after)[group.store]])
         for member in (each.field for each in group.members if each.field.form == CAT):

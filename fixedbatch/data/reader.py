@@ -48,6 +48,19 @@ class Reader:
             measure(survey([graph], [index], self.exclude), self.schema)
         raise SchemaError(f"graphs {list(map(int, ids))} cannot share a batch: {cause}") from cause
 
+    def sizes(self, graphs: Sequence[Any], ids: Any) -> np.ndarray:
+        """The graphs' sizes, from one attribute for each axis. `read` is what checks the rest."""
+        graphs = adopt(graphs)
+        sizes: dict[int, list[int]] = {}
+        try:
+            for reader in self._stores:
+                reader.measure(pyg.stores_of_type(graphs, reader.store.key), sizes)
+            table = np.array([sizes[axis] for axis in range(len(self.schema.axes))], dtype=np.int64)
+            require(table.min(initial=0) >= 0)
+            return np.ascontiguousarray(table.reshape(-1, len(graphs)).T)
+        except MISMATCHES:
+            return self.read(graphs, ids).sizes()
+
     def read_quickly(self, graphs: Sequence[Any], defer: bool) -> Columns:
         """Like `read`, but a graph that does not match raises any of `MISMATCHES`, unexplained."""
         schema = self.schema
@@ -97,6 +110,14 @@ class _StoreReader:
             value = torch.empty(field.shape(0), dtype=field.dtype, device=field.device) if field.form == CAT else None
             paths.put(self.empty, field.path, value)
 
+    def measure(self, stores: list[Any], sizes: dict[int, list[int]]) -> None:
+        held = [attributes or self.empty for attributes in pyg.contents(stores)]
+        for _, field in self.fields:
+            if field.axis != GRAPHS and field.axis not in sizes:
+                sizes[field.axis] = [piece.shape[field.dim] for piece in _pieces(held, field)]
+        if self.store.nodes is not None and self.store.nodes not in sizes:
+            sizes[self.store.nodes] = node_counts(stores, self.store.counted_by)
+
     def read(self, stores: list[Any], values: list[Any], sizes: dict[int, list[int]], defer: bool) -> None:
         held = pyg.contents(stores)
         plain = set(map(len, held)) == {len(self.keys)}
@@ -105,18 +126,22 @@ class _StoreReader:
             require(found - self.ignored <= self.keys)
             held = [attributes or self.empty for attributes in held]
         if self.store.nodes is not None and not (plain and self.counted):
-            sizes[self.store.nodes] = list(map(int, node_counts(stores, self.store.counted_by, 0)))
+            sizes[self.store.nodes] = list(map(int, node_counts(stores, self.store.counted_by)))
             require(min(sizes[self.store.nodes]) >= 0)
         for number, field in self.fields:
-            pieces: list[Any] = held
-            for step in field.path:
-                pieces = list(map(itemgetter(step), pieces))
+            pieces = _pieces(held, field)
             if field.form == OBJECT:
                 values[number] = pieces
             elif field.form == NUMBER:
                 require(torch.can_cast(torch.tensor(pieces).dtype, field.dtype))
-                values[number] = torch.tensor(pieces, dtype=field.dtype)
+                values[number] = torch.tensor(pieces, dtype=field.stored_dtype)
             else:
                 values[number], rows = concat(field, pieces, defer)
                 expected = [field.unit] * len(rows) if field.axis == GRAPHS else sizes.setdefault(field.axis, rows)
                 require(rows == expected)
+
+
+def _pieces(held: list[Any], field: Field) -> list[Any]:
+    for step in field.path:
+        held = list(map(itemgetter(step), held))
+    return held

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from typing import Any, Collection, Iterable, Iterator, Sequence
 
 from torch.utils.data import IterableDataset
+from torch_geometric.data.data import BaseData
 from tqdm.auto import tqdm
 
 from .. import pyg
@@ -21,7 +23,10 @@ def is_indexed(dataset: Any) -> bool:
 
 
 def graphs_of(dataset: Any) -> Iterator[Any]:
-    return map(dataset.__getitem__, range(len(dataset))) if is_indexed(dataset) else iter(dataset)
+    if is_indexed(dataset):
+        return map(dataset.__getitem__, range(len(dataset)))
+    # A generator may yield one object again and again, and graphs are read in chunks.
+    return (copy.copy(item) if isinstance(item, BaseData) else item for item in dataset)
 
 
 def fetch(dataset: Any, ids: Sequence[Any]) -> list[Any]:
@@ -33,7 +38,7 @@ def fetch(dataset: Any, ids: Sequence[Any]) -> list[Any]:
 def length_of(dataset: Any) -> int | None:
     try:
         return len(dataset)
-    except TypeError:
+    except (NotImplementedError, TypeError, ValueError):  # Samplers and streams say "unknown" with each of these.
         return None
 
 

@@ -10,7 +10,7 @@ from typing import Any, Collection, Iterator, Mapping, NamedTuple, TypeVar
 
 import torch
 
-from ..axes import EXTRA, Axis, StoreKey
+from ..axes import EXTRA, NODE, Axis, StoreKey
 from . import paths
 from .paths import Path
 
@@ -55,6 +55,11 @@ class Field:
     @property
     def dim(self) -> int:
         return len(self.outer)
+
+    @property
+    def stored_dtype(self) -> Any:
+        """That of its column. Python floats keep their precision there, and lose it in a batch, as in PyG."""
+        return torch.float64 if (self.form, self.dtype) == (NUMBER, torch.float32) else self.dtype
 
     @cached_property
     def width(self) -> int:
@@ -113,6 +118,8 @@ class Schema:
 
         def renamed(at: int) -> Axis:
             axis, names = self.axes[at], tuple(field.name for field in fields if field.axis == at)
+            pointed = any(at in field.targets for field in fields)
+            axis = axis._replace(spare=1 + ("pos" in names) if axis.kind == NODE else int(pointed))
             return axis._replace(keys=names) if axis.kind == EXTRA and names else axis
 
         schema = Schema(

@@ -8,6 +8,7 @@ from typing import Any, Collection, Mapping, Sequence
 
 import numpy as np
 
+from ..errors import SchemaError
 from ..planning.binpack import as_sizes
 from .columns import Columns
 from .examine import AnySchema, Hints, examine, reader_for
@@ -34,6 +35,7 @@ class Source:
         schema: `None` for an empty dataset.
         sizes: Graphs by axes.
         exact: Whether the sizes are those of every read, rather than upper bounds.
+        edits: Goes up whenever `refresh` finds a change.
         calm: Whether reading a graph runs no code of the user's.
         random: Whether a second read gave other sizes, so that `sizes` includes headroom.
     """
@@ -57,15 +59,17 @@ class Source:
         self._ragged, self._given, self._limit, self._progress_bar = ragged, sizes, limit, progress_bar
         self._preferred: AnySchema | None = None if schema is None or axes else schema.without(self.exclude)[0]
         self._fingerprint: Any = None
+        self.edits = 0
         self.refresh()
 
     def refresh(self) -> None:
         """Notice edits to the dataset. `sizes` and `schema` stay the same objects while they hold."""
         selection, count = unwrap(self.dataset), length_of(self.dataset)
         leaves, fingerprint = selection.leaves(), [count, *selection.fingerprint()]
-        if fingerprint == self._fingerprint:
+        if fingerprint == self._fingerprint and not (self.calm and self._resized()):
             return
-        self.calm = all(type(leaf) in (list, tuple, Columns, Collated) for leaf in leaves)
+        self.edits += 1
+        self.calm: bool = all(type(leaf) in (list, tuple, Columns, Collated) for leaf in leaves)
         self.columns: Columns | None = None
         self.exact, self.random = True, False
         schema: AnySchema | None
@@ -82,7 +86,7 @@ class Source:
         if self._fingerprint is None or schema != self.schema or not np.array_equal(sizes, self.sizes):
             self.schema: AnySchema | None = schema
             self.sizes: np.ndarray = sizes
-        self._reader = reader_for(schema, self.exclude, self.calm and self.exact) if schema else None
+        self._reader: Any = reader_for(schema, self.exclude, self.calm and self.exact) if schema else None
         self._fingerprint, self._held = fingerprint, selection
 
     def __getstate__(self) -> dict[str, Any]:
@@ -103,7 +107,20 @@ class Source:
     def read(self, ids: np.ndarray, seed: int) -> Any:
         """Ask the dataset for some graphs. Whatever is random about them follows `seed`."""
         assert self._reader is not None
-        return self._reader.read(self._fetch(ids.tolist(), seed), ids, defer=True)
+        columns = self._reader.read(self._fetch(ids.tolist(), seed), ids, defer=True)
+        if self.exact and columns.sizes().tobytes() != self.sizes[ids].tobytes():
+            self._fingerprint = []  # It has changed in a way that only reading shows: scan it again.
+        return columns
+
+    def _resized(self) -> bool:
+        """Whether a sample of a list's graphs has been edited to other sizes."""
+        if self.columns is not None or self._reader is None or not self.exact:
+            return False
+        sample = _sample(len(self.sizes))
+        try:
+            return bool((self._reader.sizes(self._fetch(sample, 0), sample) != self.sizes[sample]).any())
+        except SchemaError:
+            return True
 
     def _fetch(self, ids: list[int], seed: int) -> Sequence[Any]:
         with nullcontext() if self.calm else seeded(seed):
@@ -119,12 +136,15 @@ class Source:
             self.exact = False
             return schema, _given_sizes(self._given, schema, len(self.dataset))
         if schema is not None and not self.calm and is_indexed(self.dataset):
-            sample = np.unique(np.linspace(0, len(sizes) - 1, SAMPLE).astype(int)).tolist()
-            reader = reader_for(schema, self.exclude)
+            sample, reader = _sample(len(sizes)), reader_for(schema, self.exclude)
             if any((reader.read(self._fetch([at], 1 + at), [at]).sizes() != sizes[at]).any() for at in sample):
                 self.exact, self.random = False, True
                 sizes = with_headroom(sizes)
         return schema, sizes
+
+
+def _sample(count: int) -> list[int]:
+    return sorted({at * (count - 1) // (SAMPLE - 1) for at in range(SAMPLE)})
 
 
 def with_headroom(sizes: np.ndarray) -> np.ndarray:

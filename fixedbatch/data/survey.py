@@ -83,14 +83,14 @@ def ignored_keys(store: Store, exclude: Collection[str]) -> set[str]:
     return {"num_nodes", "ptr", *exclude, *(["batch"] if store.assigned else [])}
 
 
-def node_counts(stores: Sequence[Any], counted_by: str | None, dim: int) -> list[Any]:
+def node_counts(stores: Sequence[Any], counted_by: str | None) -> list[Any]:
     """`store.num_nodes` of each store, and 0 for a missing one."""
     counts = []
     for store, held in zip(stores, pyg.contents(stores)):
         if "num_nodes" in held or not held:
             counts.append(held.get("num_nodes", 0))
         else:
-            counts.append(held[counted_by].shape[dim] if counted_by in held else store.num_nodes)
+            counts.append(held[counted_by].shape[0] if counted_by in held else store.num_nodes)
     return counts
 
 
@@ -179,7 +179,7 @@ def _survey_store(
     fields = {path: _survey_field(key, path, values, graphs, stores, ids) for path, values in leaves}
 
     if store.assigned or store.counted_by:
-        found = node_counts(stores, store.counted_by, 0)
+        found = node_counts(stores, store.counted_by)
         for index, count in zip(ids, found):
             if not hasattr(count, "__index__") or count < 0:
                 raise SchemaError(

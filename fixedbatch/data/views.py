@@ -13,6 +13,7 @@ from .. import pyg
 from ..errors import SchemaError
 from .columnar import ColumnarDataset, as_array
 from .columns import Columns
+from .conform import conform
 from .in_memory import Collated, NotViewable
 from .infer import infer
 from .merge import merge
@@ -34,8 +35,12 @@ class Selection(NamedTuple):
             indices = (
                 list(indices) if isinstance(indices, (list, tuple)) else zlib.crc32(np.ascontiguousarray(indices).data)
             )
-        below = [c.fingerprint() if isinstance(c, (Selection, Collated)) else id(c) for c in self.children]
+        below = [c.fingerprint() if isinstance(c, (Selection, Collated)) else _identity(c) for c in self.children]
         return [indices, *below]
+
+
+def _identity(leaf: Any) -> Any:
+    return np.fromiter(map(id, leaf), np.int64, len(leaf)).tobytes() if type(leaf) is list else id(leaf)
 
 
 def unwrap(dataset: Any) -> Selection:
@@ -84,8 +89,7 @@ def view(
         surveys = {id(leaf): leaf.survey(exclude, progress_bar) for leaf in leaves if isinstance(leaf, Collated)}
         if schema is None:
             schema = next(iter(stored.values())).schema if stored else infer(merge([*surveys.values()]), axes, ragged)
-        if any(columns.schema != schema for columns in stored.values()):
-            return None
+        stored = {key: conform(columns, schema) for key, columns in stored.items()}
         viewed = {id(leaf): leaf.columns(surveys[id(leaf)], schema) for leaf in leaves if id(leaf) in surveys}
         return _select(selection, {**stored, **viewed})
     except (NotViewable, SchemaError):

@@ -52,6 +52,7 @@ class ZipSource(Source):
 
     def _join(self) -> None:
         parts = self._parts
+        self.edits = sum(part.edits for part in parts)
         if self._joined and all(part.sizes is sizes for part, sizes in zip(parts, self._joined)):
             return
         self._joined = [part.sizes for part in parts]

@@ -75,7 +75,7 @@ class DevicePrefetcher:
             current.wait_event(arrival)
             block.record_stream(current)
         # Without `data`, the views would share one version counter, and a write to one would upset autograd for all.
-        batch = unpack(skeleton, block, copy=False)
+        batch = unpack(skeleton, block)
         return map_leaves(batch, lambda tensor: (tensor if tensor.requires_grad else tensor.data).to(self.device))
 
 

@@ -7,11 +7,12 @@ import numpy as np
 from ..axes import NODE
 from ..data.source import Source
 from ..errors import OverSizeError
-from ..options import FixedSizeOptions, demand_of
+from ..options import FixedSizeOptions
 from ..planning.fitting import fit_budget
 from ..planning.planner import PROOF_SEED, Planner
 from ..planning.report import GOOD_FILL, Report, fills
 from ..planning.strategies import FixedSizeStrategy
+from ..sizing import demand_of
 from .order import Order
 
 
@@ -23,8 +24,11 @@ def suggest(report: Report, source: Source, planner: Planner, order: Order) -> s
         return None
     nodes = {at: int(budget.rows[at]) for at, axis in enumerate(budget.axes) if axis.kind == NODE}
     packer = FixedSizeStrategy.BinPack
-    candidates = [(strategy, budget.num_graphs, {}), (packer, budget.num_graphs, {}), (packer, None, nodes)]
-    for choice, num_graphs, given in candidates[: 2 + bool(nodes)]:
+    candidates: list[tuple[FixedSizeStrategy, int | None, dict[int, int]]]
+    candidates = [(strategy, budget.num_graphs, {}), (packer, budget.num_graphs, {})]
+    if nodes:  # Whoever chose a packer has most likely a node budget to keep.
+        candidates.insert(2 if strategy is FixedSizeStrategy.PadToMax else 0, (packer, None, nodes))
+    for choice, num_graphs, given in candidates:
         demand = demand_of(source, choice, order.shuffle, order.sampler is not None)
         try:
             better = fit_budget(budget.axes, [demand], num_graphs, given, 1)

@@ -50,6 +50,8 @@ def _counts(loader: Any) -> dict[tuple[str, Any], int] | None:
         partition = loader.cluster_data.partition
         nodes, edges = partition.partptr.diff(), partition.indptr[partition.partptr].diff()
         return {(NODE, None): _top(nodes, loader.batch_size), (EDGE, None): _top(edges, loader.batch_size)}
+    if not parent.edge_stores or any("edge_index" not in store for store in parent.edge_stores):
+        return None
     graph = _Graph(parent)
     if isinstance(loader, (loaders.NodeLoader, loaders.LinkLoader)):
         sampler = getattr(loader, "node_sampler", None) or loader.link_sampler
@@ -116,7 +118,7 @@ class _Graph:
             # A node is expanded once, unless it is a seed more than once.
             nodes = {key: min(count, self.nodes[key] + seeds.get(key, 0)) for key, count in nodes.items()}
             for key, (_, target) in self.ends.items():
-                most = -1 if min(fans[key]) < 0 else max(fans[key])
+                most = -1 if min(fans[key], default=0) < 0 else max(fans[key], default=0)
                 again = self._draws(sampler, key, most, seeds.get(target, 0), True)
                 edges[key] = min(edges[key], self._draws(sampler, key, most, self.nodes[target]) + again)
         if sampler.subgraph_type.value == "induced":

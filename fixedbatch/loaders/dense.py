@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Collection, Iterator, Sequence
+from typing import Any, Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -43,16 +43,17 @@ class DenseDataLoader(Extras, torch.utils.data.DataLoader):
         *,
         num_nodes: int | None = None,
         exclude_keys: Collection[str] | None = None,
+        axes: Mapping[Any, str] | None = None,
         **kwargs: Any,
     ) -> None:
         dataset = dataset.__wrapped__ if isinstance(dataset, LazyDataset) else dataset
         if not is_indexed(dataset) or not isinstance(kwargs.pop("collate_fn", None), (type(None), _DenseFeed)):
             raise ValueError("DenseDataLoader needs a dataset that can be indexed, and takes no collate_fn.")
-        self.num_nodes, self.exclude_keys = num_nodes, exclude_keys
+        self.num_nodes, self.exclude_keys, self.axes = num_nodes, exclude_keys, axes
         slots = whole_number("batch_size", getattr(kwargs.get("batch_sampler"), "batch_size", batch_size), 1)
         nodes = num_nodes if num_nodes is None else whole_number("num_nodes", num_nodes, 1)
-        self._feed = _DenseFeed(dataset, slots, nodes, key_set("exclude_keys", exclude_keys))
-        super().__init__(LazyDataset(dataset), batch_size, shuffle, collate_fn=self._feed, **kwargs)  # type: ignore[arg-type]
+        self._feed = _DenseFeed(dataset, slots, nodes, key_set("exclude_keys", exclude_keys), axes)
+        super().__init__(LazyDataset(dataset), batch_size, shuffle, collate_fn=self._feed, **kwargs)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         if self._feed.source is not None:
@@ -61,7 +62,7 @@ class DenseDataLoader(Extras, torch.utils.data.DataLoader):
 
 
 class _DenseFeed:
-    def __init__(self, dataset: Any, slots: int, nodes: int | None, exclude: Collection[str]) -> None:
+    def __init__(self, dataset: Any, slots: int, nodes: int | None, exclude: Collection[str], axes: Any) -> None:
         self.source: Source | None = None
         self.slots = slots
         with seeded(0):
@@ -69,7 +70,7 @@ class _DenseFeed:
             if isinstance(first, Data) and "edge_index" not in first:
                 self._stacker = _stacker(dataset, slots, nodes, exclude)
                 return
-        self.source = Source(dataset, exclude)
+        self.source = Source(dataset, exclude, axes)
         if not isinstance(self.source.schema, Schema):
             raise SchemaError("DenseDataLoader takes graphs, not nested samples.\nUse FixedSizeDataLoader.")
         self._densifier = SparseDensifier(self.source.schema, slots, nodes or int(self.source.sizes[:, 0].max()))

@@ -15,12 +15,13 @@ from ..data.scan import length_of
 from ..data.schema import require_schema
 from ..data.source import key_set
 from ..data.zip_source import open_source
-from ..options import FixedSizeOptions, demand_of, graph_slots
-from ..planning.budget import SKIP_ADVICE, Budget
+from ..options import FixedSizeOptions
+from ..planning.budget import Budget
 from ..planning.fitting import fit_budget
 from ..planning.planner import Planner
 from ..planning.report import Report
 from ..planning.strategies import FixedSizeStrategy, OverSizeStrategy
+from ..sizing import demand_of, graph_slots
 from .advice import suggest
 from .extras import Extras
 from .ledger import Ledger
@@ -30,10 +31,10 @@ from .prefetch import ahead, prefetch_depth, use_worker
 from .resume import check_state, make_state
 from .schedule import Schedule
 from .step_sampler import StepSampler, rebuildable
-from .stream import BatchStream, unchanged
+from .stream import BatchStream, send
 from .team import team_of
 
-_SIZES_ADVICE = "pass true upper bounds on the graphs' sizes as sizes=, or choose another over_size_strategy"
+_SIZES_ADVICE = "pass upper bounds on the graphs' sizes as sizes=, since they differ from what the loader saw"
 
 
 class FixedSizeDataLoader(Extras, DataLoader):
@@ -104,13 +105,11 @@ class FixedSizeDataLoader(Extras, DataLoader):
         style = Style(self.over_size_strategy, add_pad_masks, key_set("follow_batch", follow_batch), True, team.repeats)
         style = style._replace(automatic_padding=automatic_padding, padding_value=padding_value)
         self.automatic_padding, self.padding_value, self._ledger = automatic_padding, padding_value, Ledger()
-        self._order, self._team = order, team
+        self._order, self._team, self._edits = order, team, 0
         if isinstance(dataset, IterableDataset):
             self._steps: StepSampler | None = None
             use_worker(kwargs, self._depth)
-            super().__init__(
-                self._make_stream(dataset, fixed_size_options, style), None, collate_fn=unchanged, **kwargs
-            )
+            super().__init__(self._make_stream(dataset, fixed_size_options, style), None, collate_fn=send, **kwargs)
             return
         schedule = self._make_schedule(dataset, fixed_size_options, style, batch_size, kwargs.get("generator"))
         steps = self._steps = (StepSampler.make(order, self.padded_batch_size) if rebuilt is None else rebuilt).bind(
@@ -118,7 +117,7 @@ class FixedSizeDataLoader(Extras, DataLoader):
         )
         use_worker(kwargs, 0 if schedule.source.calm else self._depth)
         batch_sampler = steps if rebuilt is None else samplers[1]
-        super().__init__(LazyDataset(dataset), batch_sampler=batch_sampler, collate_fn=self._feed, **kwargs)  # type: ignore[arg-type]
+        super().__init__(LazyDataset(dataset), batch_sampler=batch_sampler, collate_fn=self._feed, **kwargs)
         sampler = next(each for each in (order.distributed, order.sampler, steps.sampler) if each is not None)
         vars(self).update(sampler=sampler, drop_last=order.drop_last)
 
@@ -194,9 +193,7 @@ class FixedSizeDataLoader(Extras, DataLoader):
                 schema, fit_budget(schema.axes, [demand], self.padded_batch_size, {}, 1)
             )
         self.fixed_size_options = given.copy()
-        feed = self._feed = Feed(
-            source, given, style._replace(advice=SKIP_ADVICE if source.exact and source.calm else _SIZES_ADVICE)
-        )
+        feed = self._feed = Feed(source, given, style._replace(advice=_SIZES_ADVICE))
         make_planner = partial(_planner, feed, self.fixed_size_strategy, order.drop_last)
         return Schedule(source, make_planner, order, self._team, generator)
 
@@ -235,6 +232,8 @@ class FixedSizeDataLoader(Extras, DataLoader):
         idle = columns is not None and not columns.on_disk and self.worker_init_fn is None
         if (self.num_workers and not idle) or self.pin_memory or self.batch_sampler is not steps:
             steps.started, self._feed.refreshed = epoch, True
+            if self._edits != schedule.source.edits:  # Persistent workers hold the dataset as it was.
+                self._edits, self._iterator = schedule.source.edits, None
             batches: Iterator[Any] = super().__iter__()
         else:  # Torch's iterator would cost as much as the batch itself.
             batches = itertools.starmap(self._feed.make, epoch.steps())
@@ -259,7 +258,13 @@ class FixedSizeDataLoader(Extras, DataLoader):
     def _stream_setting(self) -> dict[str, Any]:
         strategy, options = self.fixed_size_strategy.name, self.fixed_size_options
         budget = {name: repr(getattr(options, name)) for name in ("num_nodes", "num_edges", "num_graphs")}
-        return {"order": "streamed", "fixed_size_strategy": strategy, "num_workers": self.num_workers, **budget}
+        return {
+            "order": "streamed",
+            "fixed_size_strategy": strategy,
+            "num_workers": self.num_workers,
+            "number of micro-batches": self._team.repeats,
+            **budget,
+        }
 
     def _stream_batches(self) -> Iterator[Any]:
         self._ledger.open(observe=True)
@@ -269,10 +274,14 @@ class FixedSizeDataLoader(Extras, DataLoader):
                 self._ledger.lose(item)
                 continue
             self._ledger.enter(item)
+            if self.num_workers > 1:
+                self._ledger.check_alike()
             self._position += 1
             if self._position > done:
                 yield item
-        empty, self._position = self._position == 0, 0
+        empty, finished, self._position = self._position == 0, 0 < done == self._position, 0
+        if finished:  # The state was saved after the last batch.
+            yield from self._stream_batches()
         if self._scanned and empty and not self._order.drop_last:
             raise RuntimeError(
                 "The stream is empty after the scan for a budget, so it can be read only once.\n"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from typing import Any, Iterable
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from ..collate.batch import Extents, Losses, extents_in
 from ..collate.padder import warn_of_losses
+from ..errors import SchemaError
 from ..planning.budget import Budget
 from ..planning.plan import Plan
 from ..planning.report import Report, make_report
@@ -42,6 +44,21 @@ class Ledger:
         if self.observe and found:
             self.seen.append(found)
 
+    def check_alike(self) -> None:
+        """Insist that the latest two steps have the same tensors, though each worker found its own schema."""
+        shapes = [
+            [
+                {(out.field.store, out.field.path, out.field.dtype, out.shape) for out in each.layout.outputs}
+                for each in step
+            ]
+            for step in itertools.islice(reversed(self.seen), 2)
+        ]
+        if shapes and shapes[0] != shapes[-1]:
+            raise SchemaError(
+                "The workers' first graphs differ in their types or axes, and so would their batches.\n"
+                "Make the options with FixedSizeOptions.from_dataset, which gives all workers one schema."
+            )
+
     def skip(self, ids: list[int]) -> None:
         """Take over the graphs that the plan left out, emptying the list."""
         self.lose(Losses(ids[:], [], np.zeros((), dtype=np.int64)))
@@ -61,7 +78,9 @@ class Ledger:
 
     def report_of_batches(self, budget: Budget | None, strategy: FixedSizeStrategy) -> Report:
         if not self.seen or budget is None:
-            raise RuntimeError("This loader's sizes are known only as it runs.\nIterate over it before report().")
+            raise RuntimeError(
+                "This loader's sizes are known only from its batches of graphs.\nIterate over some before report()."
+            )
         tables = [
             np.vstack([*(each.offsets(micro)[:-1] for each in step), step[0].offsets(micro)[-1:]])
             for step in self.seen

@@ -20,7 +20,6 @@ from ..data.batches import parent_of
 from ..data.columns import Columns, Deferred
 from ..data.sampled import SEEDS
 from ..data.schema import CAT, GRAPHS, Field, Schema
-from .stream import unchanged
 
 #: Narrower rows are as quickly copied twice.
 _WIDE_ELEMENTS = 16
@@ -46,7 +45,7 @@ class Neighborhoods:
 
     def __iter__(self) -> Iterator[Columns]:
         bare = copy.copy(self.loader)
-        bare.filter_per_worker, bare.filter_fn = True, unchanged
+        bare.filter_per_worker, bare.filter_fn = True, _unchanged
         bare.collate_fn = NeighborLoader.collate_fn.__get__(bare)
         return map(self._columns, bare)
 
@@ -81,6 +80,10 @@ class Neighborhoods:
                 raise RuntimeError(f"The sampler gave {field.label} the shape {list(value.shape)}, unlike before.")
             values.append((value if value.dtype == field.dtype else value.to(field.dtype)).contiguous())
         return Columns(self.schema, [values], np.array([[0] * len(sizes), sizes]))
+
+
+def _unchanged(sample: Any) -> Any:
+    return sample
 
 
 def _of_type(value: Any, key: Any) -> Tensor:

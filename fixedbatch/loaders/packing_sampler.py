@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable, Iterator, List
+from typing import Any, Collection, Iterable, Iterator, List, Mapping
 
 import numpy as np
 from torch.utils.data import Sampler
@@ -34,6 +34,8 @@ class StreamPackingSampler(Sampler[List[int]]):
         max_num_edges: Likewise for edges.
         base_sampler: The order of the graphs. By default, the dataset's.
         allow_skip_data: Leave out a graph that is too large by itself, instead of raising `OverSizeError`.
+        exclude_keys: Keys that the collater leaves out.
+        axes: As for the collater.
 
     Example:
         >>> sampler = StreamPackingSampler(graphs, max_num_graphs=7, max_num_nodes=99)
@@ -49,11 +51,14 @@ class StreamPackingSampler(Sampler[List[int]]):
         max_num_edges: Any = None,
         base_sampler: Iterable[int] | None = None,
         allow_skip_data: bool = False,
+        *,
+        exclude_keys: Collection[str] | None = None,
+        axes: Mapping[Any, str] | None = None,
     ) -> None:
         self.data_source, self.base_sampler, self.allow_skip_data = data_source, base_sampler, allow_skip_data
         self.max_num_graphs = whole_number("max_num_graphs", max_num_graphs, 1)
         self.max_num_nodes, self.max_num_edges = max_num_nodes, max_num_edges
-        self._source, self._warned = open_source(data_source), False
+        self._source, self._warned = open_source(data_source, exclude_keys, axes), False
         self._schedule = Schedule(self._source, self._make_planner, Order(sampler=base_sampler), Team(), None)
         self._make_planner()
 

@@ -85,14 +85,20 @@ class PaddedLoader(Extras):
         return getattr(self.inner, name)
 
     def __len__(self) -> int:
-        return -(-len(self.inner) // self._team.group)
+        batches = length_of(self.inner)
+        if batches is None:
+            raise TypeError("The loader has no length, because the one inside has none.")
+        return -(-batches // self._team.group)
 
     def __iter__(self) -> Iterator[Any]:
         team, schema = self._team, self._padder.engine([])[0].schema
         sampled = any(field.name == SEEDS for field in schema.fields)
-        batches = length_of(self.inner)
-        seeds = steady_seeds(self.inner) if batches is not None and batches % team.group == 0 else None
+        whole = (length_of(self.inner) or 1) % team.group == 0
+        seeds = (
+            steady_seeds(self.inner) if whole and self._padder.style.over_size is not OverSizeStrategy.Skip else None
+        )
         seed, done = derive_seed(*self._clock.start()), 0
+        self._clock.move(self._clock.epoch + 1)
         self._ledger.open(observe=True)
         direct = Neighborhoods.serves(self.inner, schema)
         for items in self._steps(Neighborhoods(self.inner, schema) if direct else self.inner, seed):
@@ -116,6 +122,9 @@ class PaddedLoader(Extras):
 
     def set_epoch(self, epoch: int) -> None:
         self._clock.set_epoch(epoch)
+        for target in (self.inner, getattr(self.inner, "sampler", None), getattr(self.inner, "batch_sampler", None)):
+            if target is not None and hasattr(target, "set_epoch"):
+                target.set_epoch(epoch)
 
     def report(self) -> Report:
         """The fill and the losses of the latest epoch."""

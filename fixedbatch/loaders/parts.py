@@ -8,11 +8,12 @@ from __future__ import annotations
 from typing import Any, Iterator, Sequence
 
 import numpy as np
-from torch.utils.data import get_worker_info
+from torch.utils.data import Dataset, get_worker_info
 
 from ..collate.collater import GraphPadder
 from ..collate.padder import Style
 from ..collate.sample_padder import padder_for
+from ..collate.transport import for_sending
 from ..data.scan import fetch
 from ..data.source import Source
 from ..options import FixedSizeOptions
@@ -56,7 +57,7 @@ class Forwarder:
         return repr(self.__wrapped__)
 
 
-class LazyDataset(Forwarder):
+class LazyDataset(Forwarder, Dataset):
     """The user's dataset, except that asking for a batch of graphs builds none of them."""
 
     def __len__(self) -> int:
@@ -115,4 +116,4 @@ class Feed:
         if not self.refreshed and get_worker_info() is not None:
             self.refreshed = True
             self.source.refresh()
-        return self.make(np.array(ticket, dtype=np.int64), ticket.bounds, ticket.seed)
+        return for_sending(self.make(np.array(ticket, dtype=np.int64), ticket.bounds, ticket.seed))

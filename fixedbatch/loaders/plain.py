@@ -11,6 +11,7 @@ from torch.utils.data import DistributedSampler
 from ..collate.combine import CombinedBatchingCollater
 from ..collate.nested import collate_fields
 from ..collate.unpadded import GraphBatcher
+from ..data.columns import Columns
 from ..data.in_memory import Collated
 from ..data.scan import is_indexed
 from ..data.source import key_set
@@ -32,6 +33,7 @@ class PlainFeed:
         self._parts = [PlainFeed(part, *self._arguments[1:]) for part in zipped_parts(dataset) or ()]
         self._batchers: dict[str, GraphBatcher] = {}
         self._fingerprint: Any = None
+        self._columns: Columns | None = None
         self.refresh()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -43,7 +45,7 @@ class PlainFeed:
         for part in self._parts:
             part.refresh()
         selection = unwrap(dataset)
-        if selection.fingerprint() != self._fingerprint:
+        if all(type(leaf) is not list for leaf in selection.leaves()) and selection.fingerprint() != self._fingerprint:
             self._fingerprint, self._held = selection.fingerprint(), selection
             self._columns = view(selection, self._keys[1], {})
             self._viewer = GraphBatcher(*self._keys)

@@ -103,6 +103,8 @@ class Schedule:
     def start(self) -> Epoch:
         self.source.refresh()
         epoch = self._epoch(*self.clock.start())
+        if self.team.ranks == 1:
+            self.clock.move(epoch.number + 1)
         saved, self._loaded = self._loaded, None
         if saved and saved["epoch"] == epoch.number:
             if saved["position"] and not saved["finished"] and saved.get("order") != epoch.sampler_state.get("order"):
@@ -115,11 +117,25 @@ class Schedule:
         return epoch
 
     def during(self, epoch: Epoch, items: Iterator[Any]) -> Iterator[Any]:
-        """Pass on an epoch's items, and note when it is over or given up."""
+        """Pass on an epoch's items, and note when it is over or given up.
+
+        A rank moves on only with an epoch's last step, so that a look at one batch leaves it level with the others.
+        """
+        left = -1 if epoch.plan is None else len(epoch) - epoch.first
         try:
-            yield from items
+            for item in items:
+                left -= 1
+                if left == 0:
+                    self._move_past(epoch)
+                yield item
+            if left != 0 or len(epoch) == epoch.first:
+                self._move_past(epoch)
         finally:
             self.running &= self.latest is not epoch
+
+    def _move_past(self, epoch: Epoch) -> None:
+        if self.team.ranks > 1 and self.clock.epoch == epoch.number:
+            self.clock.move(epoch.number + 1)
 
     def set_epoch(self, epoch: int) -> None:
         self.clock.set_epoch(epoch)
@@ -147,7 +163,8 @@ class Schedule:
         """Go on from a state. After an epoch's last step comes the next epoch, unless `set_epoch` asks for it."""
         self.source.refresh()
         check_state(state, self._setting())
-        self.clock.seed, self._upcoming, self.latest, self.running = state["seed"], None, None, False
+        self.clock.restore(state["seed"])
+        self._upcoming, self.latest, self.running = None, None, False
         if "generator" in state:
             self.order.generator.set_state(torch.tensor(list(bytes.fromhex(state["generator"])), dtype=torch.uint8))
             if state["finished"]:

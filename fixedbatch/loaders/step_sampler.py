@@ -110,7 +110,7 @@ class _Handle:
 
     @generator.setter
     def generator(self, generator: Any) -> None:
-        self._schedule.clock.generator = generator
+        self._schedule.clock.generator, self._schedule.clock.agreed_late = generator, True
 
     def set_epoch(self, epoch: int) -> None:
         self._schedule.set_epoch(epoch)

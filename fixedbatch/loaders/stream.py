@@ -11,15 +11,15 @@ from torch.utils.data import IterableDataset
 
 from ..collate.batch import Losses
 from ..collate.collater import GraphPadder
+from ..collate.transport import for_sending
 from ..data.source import SAMPLE
 from ..planning.plan import NO_IDS
 from ..planning.planner import Planner
-from ..planning.rng import derive_seed
 from ..planning.steps import close_steps, whole_steps
 from ..planning.strategies import FixedSizeStrategy, OverSizeStrategy
 from .parts import Forwarder
 
-#: How many steps' worth of graphs are read at a time. `BinPack` chooses among them.
+#: How many steps' worth of graphs are read at a time, at the least. `BinPack` chooses among them.
 _WINDOW_STEPS = {FixedSizeStrategy.BinPack: 16}
 
 
@@ -34,41 +34,41 @@ class BatchStream(Forwarder, IterableDataset):
         return len(self.__wrapped__)
 
     def __iter__(self) -> Iterator[Any]:
-        style = self._padder.style
-        window = (self._padder.options.num_graphs - 1) * style.repeats * _WINDOW_STEPS.get(self._strategy, 1)
+        padder, style, strategy = self._padder, self._padder.style, self._strategy
+        window = max(SAMPLE, (padder.options.num_graphs - 1) * style.repeats * _WINDOW_STEPS.get(strategy, 1))
         stream, seed = iter(self.__wrapped__), int(torch.randint(2**62, ()))
         held: list[Any] = []
+        tables: list[np.ndarray] = []
         names, done, final = NO_IDS, 0, False
         while not final:
-            wanted = window if done or self._padder.options.schema else max(window, SAMPLE)
-            graphs = list(itertools.islice(stream, wanted))
-            final = len(graphs) < wanted
+            graphs = list(itertools.islice(stream, window))
+            final = len(graphs) < window
             if graphs:
-                reader, padder = self._padder.engine(graphs)
-                new = np.arange(done, done + len(graphs))
-                held, names, done = [*held, reader.read(graphs, new)], np.append(names, new), done + len(graphs)
+                reader, engine = padder.engine(graphs)
+                new, done = np.arange(done, done + len(graphs)), done + len(graphs)
+                held, names, tables = held + graphs, np.append(names, new), [*tables, reader.sizes(graphs, new)]
             if not held:
-                return
-            columns = type(held[0]).concat(held)
-            sizes, order = columns.sizes(), np.arange(len(names))
+                continue
+            sizes, order = np.concatenate(tables), np.arange(len(held))
             if style.over_size is OverSizeStrategy.Skip:
-                fits = (sizes <= padder.budget.capacity).all(axis=1)
+                fits = (sizes <= engine.budget.capacity).all(axis=1)
                 order = order[fits]
                 if not fits.all():
                     yield Losses(names[~fits].tolist(), [], np.zeros_like(sizes[0]))
-            planner = Planner(sizes, padder.budget, self._strategy, style.over_size, self._drop_last, exact=False)
-            plan = planner.in_order(order, final)
-            if final:
-                plan = whole_steps(plan, style.repeats, self._drop_last)
-            else:
-                plan, rest = close_steps(plan, style.repeats)
-            called = names[plan.ids]
+            plan = Planner(sizes, engine.budget, strategy, style.over_size, self._drop_last, False).in_order(
+                order, final
+            )
+            plan, rest = (
+                (whole_steps(plan, style.repeats, self._drop_last), plan) if final else close_steps(plan, style.repeats)
+            )
             for at in range(0, plan.num_batches, style.repeats):
-                seed = derive_seed(seed)
-                yield padder.pad(columns, plan.ids, plan.bounds[at : at + style.repeats + 1], called, seed)
-            if not final:
-                held, names = [columns.take(rest.ids)] if len(rest.ids) else [], names[rest.ids]
+                bounds = plan.bounds[at : at + style.repeats + 1]
+                ids = plan.ids[bounds[0] : bounds[-1]]
+                yield padder.pad(
+                    [held[i] for i in ids.tolist()], bounds - bounds[0], names[ids], seed := seed + style.repeats
+                )
+            held, names, tables = [held[i] for i in rest.ids.tolist()], names[rest.ids], [sizes[rest.ids]]
 
 
-def unchanged(item: Any) -> Any:
-    return item
+def send(item: Any) -> Any:
+    return item if isinstance(item, Losses) else for_sending(item)

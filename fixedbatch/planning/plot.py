@@ -46,9 +46,11 @@ def _draw_sizes(panel: Any, sizes: np.ndarray, budget: int, label: str) -> None:
     end = max(budget, int(sizes.max(initial=0))) + 1
     edges = np.unique(np.geomspace(1, end, 50).round())
     counts = np.histogram(np.maximum(sizes, 1), np.append(edges, end + 1))[0]
-    panel.stairs(counts, np.append(edges, end + 1), fill=True, color=_REAL, label="graphs")
+    panel.stairs(
+        counts / np.diff(edges, append=end + 1), np.append(edges, end + 1), fill=True, color=_REAL, label="graphs"
+    )
     panel.axvline(max(budget, 1), color=_BUDGET, linestyle="--", label=f"budget {budget:,}")
     panel.axvline(max(sizes.max(initial=0), 1), color="0.3", linestyle=":", label=f"largest {sizes.max(initial=0):,}")
-    panel.set(xscale="log", ylabel="graphs", visible=True)
+    panel.set(xscale="log", ylabel="graphs of each size", visible=True)
     panel.set_xlabel(f"{label} in a graph", parse_math=False)
     panel.legend(loc="best", framealpha=1)

@@ -118,9 +118,10 @@ def _limit(
         if top[worst] * 2 > budget.capacity[worst]:
             return f"the largest graph needs {top[worst]:,} {label}, and {budget.slots} usual ones need fewer"
         return f"the {budget.slots} graph slots run out before the {label} do"
-    if len(loads) > bound * 1.01 + 1 and strategy is not FixedSizeStrategy.BinPack:
+    gap = fill[best] - fill[worst]
+    if len(loads) > bound * 1.01 + 1 and strategy is not FixedSizeStrategy.BinPack and gap < 1 - fill[best]:
         return "the order is kept, so a batch closes at the first graph that does not fit"
-    if fill[best] - fill[worst] > 0.02:
+    if gap > 0.02:
         return f"the {budget.axes[best].label} run out before the {label} do"
     if len(loads) <= bound + 1 and len(loads) < 50:
         return f"the graphs do not make up a whole number of batches, and there are only {len(loads)}"

@@ -69,3 +69,5 @@ prepared = accelerator.prepare(FixedSizeDataLoader(GRAPHS, 8, shuffle=True, fixe
 for epoch in range(2):
     SEEN[f"accelerate {epoch}"] = [ids_of(batch) for batch in prepared]
 (FOLDER / f"{RANK}.json").write_text(json.dumps(SEEN))
+accelerator.wait_for_everyone()
+os._exit(0)  # Gloo may hang at exit while the trainers still hold its process group.

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 
 from ... import literals
-from ...errors import StoreError
+from ...errors import SchemaError, StoreError
 from ..columns import Columns, Mapped
+from ..conform import concat_conforming
 from ..schema import OBJECT
 from . import manifest, npy
 from .write import OFFSETS
@@ -42,7 +43,7 @@ class Shard(NamedTuple):
                 offsets = self._offsets(f"{number}.{OFFSETS}", (count + 1,))
                 part.append(_Objects(file, npy.map_array(file, torch.uint8, (int(offsets[-1]),)).numpy(), offsets))
             else:
-                part.append(npy.map_array(file, field.dtype, field.shape(ends[field.axis])))
+                part.append(npy.map_array(file, field.stored_dtype, field.shape(ends[field.axis])))
         return Columns(schema, [part], starts)
 
     def _file(self, name: str) -> Path:
@@ -58,19 +59,15 @@ class Shard(NamedTuple):
 
 
 def join(shards: list[Shard]) -> Columns:
-    for shard in shards:
-        ours, theirs = shard.manifest.schema, shards[0].manifest.schema
-        if ours != theirs:
-            odd = [
-                field.label
-                for field in (*ours.fields, *theirs.fields)
-                if (field in ours.fields) != (field in theirs.fields)
-            ]
-            raise StoreError(
-                f"{shard.path} and {shards[0].path} differ in {odd[0] if odd else 'the order or axes of their keys'}.\n"
-                "Write the shards from graphs that agree, or open them apart and join them with ConcatDataset."
-            )
-    return Columns.concat([shard.columns() for shard in shards])
+    columns = [shard.columns() for shard in shards]
+    try:
+        return concat_conforming(columns)
+    except SchemaError as error:
+        odd = next(shard for shard in shards if shard.manifest.schema != shards[0].manifest.schema)
+        raise StoreError(
+            f"{odd.path} and {shards[0].path} do not hold graphs of one kind.\n"
+            f"Write the stores from graphs that agree. Counting within each store: {error}"
+        ) from error
 
 
 class _Objects:

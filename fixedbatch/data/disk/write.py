@@ -107,7 +107,7 @@ def _write_arrays(chunks: Iterable[Columns], folder: Path, stack: ExitStack) -> 
 def _writer(stack: ExitStack, folder: Path, number: int, field: Field) -> Any:
     if field.form == OBJECT:
         return _ObjectWriter(stack, folder, number, field)
-    return ArrayWriter(stack, folder / f"{number}.npy", field.dtype, field.outer, field.inner)
+    return ArrayWriter(stack, folder / f"{number}.npy", field.stored_dtype, field.outer, field.inner)
 
 
 class _ObjectWriter:

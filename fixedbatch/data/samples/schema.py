@@ -81,27 +81,21 @@ class SampleColumns:
     def __init__(self, fields: list[Any], count: int) -> None:
         self.fields, self.count = fields, count
 
-    @classmethod
-    def concat(cls, many: Sequence[SampleColumns]) -> SampleColumns:
-        fields = [
-            Columns.concat(parts) if isinstance(parts[0], Columns) else [value for part in parts for value in part]
-            for parts in zip(*(each.fields for each in many))
-        ]
-        return cls(fields, sum(each.count for each in many))
-
     def sizes(self, ids: np.ndarray | None = None) -> np.ndarray:
         tables = [field.sizes(ids) for field in self.fields if isinstance(field, Columns)]
         return np.hstack([np.zeros((self.count if ids is None else len(ids), 0), dtype=np.int64), *tables])
-
-    def take(self, ids: np.ndarray) -> SampleColumns:
-        fields = [f.take(ids) if isinstance(f, Columns) else [f[at] for at in ids] for f in self.fields]
-        return SampleColumns(fields, len(ids))
 
 
 class SampleReader:
     def __init__(self, schema: SampleSchema, exclude: Collection[str], scanned: bool = False) -> None:
         self.schema = schema
         self._readers = [Reader(f, exclude, scanned) if isinstance(f, Schema) else None for f in schema.fields]
+
+    def sizes(self, samples: Sequence[Any], ids: Any) -> np.ndarray:
+        tree, fields = split(samples, ids)
+        check_tree(tree, self.schema.tree, ids)
+        tables = [reader.sizes(values, ids) for reader, values in zip(self._readers, fields) if reader]
+        return np.hstack([np.zeros((len(samples), 0), dtype=np.int64), *tables])
 
     def read(self, samples: Sequence[Any], ids: Any, defer: bool = False) -> SampleColumns:
         tree, fields = split(samples, ids) if samples else (self.schema.tree, [[] for _ in self._readers])
