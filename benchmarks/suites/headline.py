@@ -45,7 +45,7 @@ def speed(graphs: list[Data], dataset: Any) -> Iterator[list[Any]]:
         jobs["copy"] = plain_copy(ours["list"])
         times = race(jobs)
         kernel = kernel_seconds(ours["InMemoryDataset"])
-        for name, loader in ours.items():
+        for name in ours:
             spent, pyg = times[name], times["PyG list" if name == "list" else "PyG"]
             ratios = [f"{ratio:.1f}" for ratio in (pyg / spent, times["jraph"] / spent, spent / times["copy"])]
             yield [name, batch_size, f"{len(graphs) / spent:,.0f}", f"{spent / len(ours['list']) * 1e6:.0f}", *ratios]
