@@ -42,7 +42,8 @@ def rows(wide: list[Data], folder: Path) -> Iterator[list[str]]:
         {
             "ours": lambda: GraphStore.write(wide, folder / "small", overwrite=True),
             "PyG": lambda: InMemoryDataset.save(wide, str(folder / "small.pt")),
-        }
+        },
+        rounds=9,
     )
     yield ["writing a list, x the speed of InMemoryDataset.save", f"{times['PyG'] / times['ours']:.2f}"]
 

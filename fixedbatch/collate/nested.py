@@ -34,7 +34,8 @@ def collate(
         exclude_keys: Likewise.
 
     Example:
-        >>> collate([{"words": torch.tensor([7, 8])}, {"words": torch.tensor([9])}], automatic_padding=True)["words"].lengths
+        >>> samples = [{"words": torch.tensor([7, 8])}, {"words": torch.tensor([9])}]
+        >>> collate(samples, automatic_padding=True)["words"].lengths
         tensor([2, 1])
     """
 

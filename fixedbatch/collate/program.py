@@ -23,7 +23,10 @@ _KINDS = {MASK: kernels.MASK, ASSIGNMENT: kernels.ASSIGN, POINTER: kernels.OFFSE
 def write_program(
     layout: Layout, outputs: list[Output], pads: dict[int, Tensor] | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The operations that write `outputs`, and the bytes that they pad with. `pads` is by field number, or `None` for no padding."""
+    """The operations that write `outputs`, and the bytes that they pad with.
+
+    `pads` is by field number, or `None` for no padding.
+    """
     ops: list[Op] = []
     patterns = bytearray()
     for place, output in enumerate(outputs):

@@ -8,10 +8,8 @@ from typing import Any, Collection, Iterator, Mapping
 
 from torch.utils.data import DataLoader, IterableDataset
 
-from ..collate.batch import Losses
 from ..collate.collater import GraphPadder
 from ..collate.padder import Style
-from ..data.scan import length_of
 from ..data.schema import require_schema
 from ..data.source import key_set
 from ..data.zip_source import open_source
@@ -28,10 +26,10 @@ from .ledger import Ledger
 from .order import Order
 from .parts import Feed, LazyDataset
 from .prefetch import ahead, prefetch_depth, use_worker
-from .resume import check_state, make_state
 from .schedule import Schedule
 from .step_sampler import StepSampler, rebuildable
 from .stream import BatchStream, send
+from .stream_passes import StreamPasses, fit_stream
 from .team import team_of
 
 _SIZES_ADVICE = "pass upper bounds on the graphs' sizes as sizes=, since they differ from what the loader saw"
@@ -109,12 +107,12 @@ class FixedSizeDataLoader(Extras, DataLoader):
         if isinstance(dataset, IterableDataset):
             self._steps: StepSampler | None = None
             use_worker(kwargs, self._depth)
-            super().__init__(self._make_stream(dataset, fixed_size_options, style), None, collate_fn=send, **kwargs)
+            self._passes = self._make_passes(dataset, fixed_size_options, style, kwargs.get("num_workers", 0))
+            super().__init__(self._passes.stream, None, collate_fn=send, **kwargs)
             return
         schedule = self._make_schedule(dataset, fixed_size_options, style, batch_size, kwargs.get("generator"))
-        steps = self._steps = (StepSampler.make(order, self.padded_batch_size) if rebuilt is None else rebuilt).bind(
-            schedule
-        )
+        steps = StepSampler.make(order, self.padded_batch_size) if rebuilt is None else rebuilt
+        self._steps = steps.bind(schedule)
         use_worker(kwargs, 0 if schedule.source.calm else self._depth)
         batch_sampler = steps if rebuilt is None else samplers[1]
         super().__init__(LazyDataset(dataset), batch_sampler=batch_sampler, collate_fn=self._feed, **kwargs)
@@ -122,16 +120,10 @@ class FixedSizeDataLoader(Extras, DataLoader):
         vars(self).update(sampler=sampler, drop_last=order.drop_last)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        return self._stream_batches() if self._steps is None else self._planned_batches(self._steps)
+        return self._passes.batches(super().__iter__) if self._steps is None else self._planned_batches(self._steps)
 
     def __len__(self) -> int:
-        if self._steps is not None:
-            return len(self._steps)
-        steady = self.fixed_size_strategy is FixedSizeStrategy.PadToMax and self.num_workers <= 1
-        if not steady or self.over_size_strategy is OverSizeStrategy.Skip:
-            raise TypeError("The number of batches in this stream is known only once it has been read.")
-        step = (self.padded_batch_size - 1) * self._team.repeats
-        return (len(self.dataset) + (step - 1) * (not self._order.drop_last)) // step
+        return self._passes.count() if self._steps is None else len(self._steps)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next epoch by its number. Without this, epochs count up from 0."""
@@ -141,26 +133,20 @@ class FixedSizeDataLoader(Extras, DataLoader):
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loader stands, as plain values. All ranks have the same state."""
-        if self._steps is None:
-            return make_state(self._stream_setting(), 0, 0, self._resume_at or self._position)
-        return self._steps.schedule.latest_state()
+        return self._passes.state() if self._steps is None else self._steps.schedule.latest_state()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Make the next iteration begin with the first batch that had not been delivered at `state_dict`.
 
         A stream is read again from its start up to that batch.
         """
-        if self._steps is None:
-            check_state(state, self._stream_setting())
-            self._resume_at = state["position"]
-        else:
-            self._steps.schedule.load(state)
+        (self._passes if self._steps is None else self._steps.schedule).load(state)
 
     def report(self) -> Report:
         """The fill, the losses and their causes, for the latest epoch, or before any for the first."""
         ledger, strategy = self._ledger, self.fixed_size_strategy
         if self._steps is None:
-            return ledger.report_of_batches(self._stream_budget(), strategy)
+            return self._passes.report()
         schedule = self._steps.schedule
         plan = None if ledger.seen else (schedule.current() if schedule.latest is None else schedule.latest).plan
         if plan is None:
@@ -197,31 +183,19 @@ class FixedSizeDataLoader(Extras, DataLoader):
         make_planner = partial(_planner, feed, self.fixed_size_strategy, order.drop_last)
         return Schedule(source, make_planner, order, self._team, generator)
 
-    def _make_stream(self, dataset: Any, given: FixedSizeOptions | None, style: Style) -> BatchStream:
+    def _make_passes(self, dataset: Any, given: FixedSizeOptions | None, style: Style, workers: int) -> StreamPasses:
         order = self._order
         if order._replace(drop_last=False) != Order() or self.sizes is not None or self._team.ranks > 1:
             raise ValueError(
                 "An IterableDataset sets its own order, so shuffle, samplers, sizes and options.Distributed do "
                 "not apply.\nShuffle and shard inside the dataset, or write it to a GraphStore."
             )
-        self._scanned = given is None
-        if given is None:
-            if length_of(dataset) is None or isinstance(dataset, Iterator):
-                raise ValueError(
-                    "A budget cannot be derived from a stream that may be endless or readable only once.\nPass "
-                    "fixed_size_options, such as FixedSizeOptions.from_dataset(dataset, batch_size, sample_limit=1000)."
-                )
-            given = FixedSizeOptions.fit(
-                dataset,
-                self.padded_batch_size,
-                strategy=self.fixed_size_strategy,
-                exclude_keys=self.exclude_keys,
-                axes=self.axes,
-            )
-        self.fixed_size_options = given.copy()
-        padder = GraphPadder(given, style, self.exclude_keys, None if self._scanned else self.axes)
-        self._position = self._resume_at = 0
-        return BatchStream(dataset, padder, self.fixed_size_strategy, order.drop_last)
+        strategy, keys = self.fixed_size_strategy, {"exclude_keys": self.exclude_keys, "axes": self.axes}
+        self.fixed_size_options = (
+            given.copy() if given else fit_stream(dataset, self.padded_batch_size, strategy, **keys)
+        )
+        padder = GraphPadder(self.fixed_size_options, style, self.exclude_keys, self.axes if given else None)
+        return StreamPasses(dataset, padder, strategy, order.drop_last, workers, given is None)
 
     def _planned_batches(self, steps: StepSampler) -> Iterator[Any]:
         schedule, ledger = steps.schedule, self._ledger
@@ -248,45 +222,6 @@ class FixedSizeDataLoader(Extras, DataLoader):
             epoch.delivered += 1
             yield batch
         ledger.skip(epoch.skipped)
-
-    def _stream_budget(self) -> Budget | None:
-        """Workers keep the schema to themselves, but each batch knows its own budget."""
-        budgets = [extents.layout.budget for step in list(self._ledger.seen)[-1:] for extents in step]
-        axes, rows = [axis for each in budgets for axis in each.axes], [n for each in budgets for n in each.rows]
-        return Budget(axes, rows, self.padded_batch_size)
-
-    def _stream_setting(self) -> dict[str, Any]:
-        strategy, options = self.fixed_size_strategy.name, self.fixed_size_options
-        budget = {name: repr(getattr(options, name)) for name in ("num_nodes", "num_edges", "num_graphs")}
-        return {
-            "order": "streamed",
-            "fixed_size_strategy": strategy,
-            "num_workers": self.num_workers,
-            "number of micro-batches": self._team.repeats,
-            **budget,
-        }
-
-    def _stream_batches(self) -> Iterator[Any]:
-        self._ledger.open(observe=True)
-        done, self._position, self._resume_at = self._resume_at, 0, 0
-        for item in super().__iter__():
-            if isinstance(item, Losses):
-                self._ledger.lose(item)
-                continue
-            self._ledger.enter(item)
-            if self.num_workers > 1:
-                self._ledger.check_alike()
-            self._position += 1
-            if self._position > done:
-                yield item
-        empty, finished, self._position = self._position == 0, 0 < done == self._position, 0
-        if finished:  # The state was saved after the last batch.
-            yield from self._stream_batches()
-        if self._scanned and empty and not self._order.drop_last:
-            raise RuntimeError(
-                "The stream is empty after the scan for a budget, so it can be read only once.\n"
-                "Make it anew, and pass fixed_size_options."
-            )
 
 
 def num_graphs_of(batch_size: int | None, options: FixedSizeOptions | None) -> int:
