@@ -18,17 +18,18 @@ def main() -> None:
     }
     rate, _, pyg, jraph, copy = rows["InMemoryDataset"]
     bars = {
-        "PyG's DataLoader": rate / pyg,
+        "PyG, from an InMemoryDataset": rate / pyg,
+        "PyG, from a list": rows["list"][0] / rows["list"][2],
         "jraph.dynamically_batch": rate / jraph,
         "fixedbatch, from a list": rows["list"][0],
         "fixedbatch, from an InMemoryDataset": rate,
         "a plain copy of the bytes": rate * copy,
     }
-    figure = Figure(figsize=(8, 2.4), constrained_layout=True)
+    figure = Figure(figsize=(8, 2.6), constrained_layout=True)
     panel = figure.subplots()
     colors = ["#2a6fbb" if name.startswith("fixedbatch") else "#b8bec6" for name in bars]
     drawn = panel.barh(list(bars), [each / 1e6 for each in bars.values()], color=colors)
-    panel.bar_label(drawn, [f"{each / (rate / pyg):.1f}x" for each in bars.values()], padding=3)
+    panel.bar_label(drawn, [f"{each / 1e6:.2g}" for each in bars.values()], padding=3)
     panel.set(xlabel="million molecules a second (HIV, 128 slots, shuffled, one thread)", xlim=(0, rate * copy / 9e5))
     panel.invert_yaxis()
     panel.spines[["top", "right"]].set_visible(False)
