@@ -19,7 +19,9 @@ from ..timing import epoch, print_table, race
 
 def run(files: list[Path]) -> None:
     if not WITH_PYG_LIB:
-        print("\nNeighbour sampling needs pyg-lib: run `make bench SUITES=sampling BIN=.envs/samplers/bin`.")
+        print(
+            "\nSampling needs pyg-lib: `.ci/side samplers; .envs/samplers/bin/python -m benchmarks --suites sampling`"
+        )
         return
     header = ["graph", "seeds", "ms a batch, PyG", "FixedSizeNeighborLoader adds", "PaddedLoader adds", "node fill"]
     print_table("Neighbour sampling, fan-outs 10 and 10", header, rows(files))
