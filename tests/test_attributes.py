@@ -297,7 +297,7 @@ def spoil(key, make):
         spoil("edge_index", lambda data: data.edge_index.int()),
         spoil("edge_index", lambda data: data.edge_index.clamp(max=0) + data.num_nodes),
         spoil("edge_index", lambda data: data.edge_index.clamp(max=0) - 1),
-        spoil("edge_index", lambda data: data.edge_index.clamp(max=0) - 2**63),
+        spoil("edge_index", lambda data: data.edge_index.clamp(max=0) + -(2**63)),
     ],
 )
 def test_a_malformed_graph_is_named(route, key, apply):

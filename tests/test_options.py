@@ -120,7 +120,7 @@ def test_json_round_trip():
         np.float32(-1),
         -math.inf,
         {"name": "pad", "array": np.zeros((0, 2)), "pair": (1, [None])},
-        pad_values={("a", "cell"): torch.eye(3, dtype=torch.bfloat16)},
+        pad_values={("a", "cell"): torch.eye(3).bfloat16()},
         extra_sizes={(WRITES, "edge_label_index"): 4},
     )
     for text in (options.to_json(), options.to_json().encode("utf-8-sig"), options.to_json().encode("utf-16")):

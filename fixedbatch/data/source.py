@@ -92,10 +92,10 @@ class Source:
     def __getstate__(self) -> dict[str, Any]:
         self.refresh()
         state = {**vars(self), "_held": None, "_fingerprint": None}
-        return {**state, "columns": None, "sizes": None} if self.columns and self.columns.on_disk else state
+        return {**state, "columns": None, "sizes": None} if self.columns else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Files are mapped again. Any other dataset is a copy of the one that was scanned."""
+        """A view is taken again. Any other dataset is a copy of the one that was scanned."""
         vars(self).update(state)
         if state["sizes"] is None:
             self._preferred = self.schema
