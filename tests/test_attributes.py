@@ -242,6 +242,20 @@ def test_index_dtypes(source):
     assert type(first_batch(source(wrapped), plain).edge_index) is torch.Tensor
 
 
+@pytest.mark.parametrize(
+    "restride",
+    [
+        lambda index: index.t().contiguous().t(),
+        lambda index: index.repeat_interleave(2, 1)[:, 1::2],
+        lambda index: index[:1].expand(2, -1),
+    ],
+)
+def test_indices_of_any_strides(restride):
+    first_batch(
+        with_attributes(edge_index=lambda data: restride(data.edge_index) if data.num_nodes % 2 else data.edge_index)
+    )
+
+
 @every_source
 def test_large_attributes(source):
     graphs = with_attributes(

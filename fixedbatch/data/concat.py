@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..jit import kernel
-from ..memory import copy, load, prefetch
+from ..memory import copy, load, prefetch, store
 from .columns import Deferred, as_column
 from .schema import CAT, Field
 
@@ -72,7 +72,7 @@ def _is_simple(piece: Tensor, field: Field) -> bool:
 
 def _concat_indices(field: Field, pieces: list[Tensor]) -> tuple[Tensor, list[int]] | None:
     """Join tensors like `edge_index` by address. Past dimension 0, `torch.cat` is slow for integers."""
-    if set(map(type, pieces)) != {Tensor} or not all(map(Tensor.is_contiguous, pieces)):
+    if set(map(type, pieces)) != {Tensor}:
         return None
     shapes, dim = list(map(_shape, pieces)), field.dim
     if field.inner or dim > 1 or set(map(len, shapes)) != {2} or not all(map(_is_cpu, pieces)):
@@ -80,18 +80,24 @@ def _concat_indices(field: Field, pieces: list[Tensor]) -> tuple[Tensor, list[in
     require(set(map(itemgetter(0), shapes)) == {math.prod(field.outer)})
     rows = list(map(itemgetter(1), shapes))
     column = torch.empty((*field.outer, sum(rows)), dtype=field.dtype, device="cpu")
-    table = np.array([list(map(Tensor.data_ptr, pieces)), rows], dtype=np.int64)
+    strides = (rows, [1] * len(rows)) if all(map(Tensor.is_contiguous, pieces)) else zip(*map(Tensor.stride, pieces))
+    table = np.array([list(map(Tensor.data_ptr, pieces)), rows, *strides], dtype=np.int64)
     _join_lanes(table, column.size(0), column.size(1), column.element_size(), column.data_ptr())
     return column, rows
 
 
 @kernel
 def _join_lanes(table: np.ndarray, lanes: int, total: int, width: int, to: int) -> None:
+    """`table` has each piece's address, length and two strides."""
     for at in range(table.shape[1]):
-        size = table[1, at] * width
         for lane in range(lanes):
-            copy(to + lane * total * width, table[0, at] + lane * size, size)
-        to += size
+            here, source = to + lane * total * width, table[0, at] + lane * table[2, at] * width
+            if table[3, at] == 1:
+                copy(here, source, table[1, at] * width)
+            else:  # A transposed list of pairs, as `from_smiles` makes.
+                for row in range(table[1, at]):
+                    store(here, row, width, load(source, row * table[3, at], width))
+        to += table[1, at] * width
 
 
 @kernel
