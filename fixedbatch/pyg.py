@@ -46,6 +46,12 @@ def contents(group: Iterable[Any]) -> list[dict[str, Any]]:
     return [{} if store is None else store.__dict__["_mapping"] for store in group]
 
 
+def attributes(graph: Any) -> dict[StoreKey, dict[str, Any]]:
+    """The dict behind each of a graph's stores, by type."""
+    found = stores(graph)
+    return dict(zip(found, contents(found.values())))
+
+
 def counting_key(attributes: Mapping[str, Any]) -> str | None:
     """The tensor whose length PyG takes for the node count, where it takes one."""
     sized = [key for key, value in attributes.items() if isinstance(value, Tensor) or hasattr(value, "shape")]

@@ -31,7 +31,7 @@ def _part(at: int, count: int, slots: int, field: Any) -> Any:
         return field[at * slots : (at + 1) * slots] if isinstance(field, list) else field
     batch, extents = map_leaves(field, partial(_part, at, count, slots)), field.__dict__[EXTENTS]
     batch.__dict__[EXTENTS] = extents._replace(tables=extents.tables[at : at + 1])
-    held = dict(zip(pyg.stores(batch), pyg.contents(pyg.stores(batch).values())))
+    held = pyg.attributes(batch)
     for each in extents.layout.schema.fields:
         if each.form == OBJECT and each.path[0] in held[each.store]:
             paths.put(held[each.store], each.path, _part(at, count, slots, paths.get(held[each.store], each.path)))

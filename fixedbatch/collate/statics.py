@@ -50,8 +50,7 @@ def leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
     A graph's tensors come in the order of `tensors_of`. Only its `static_part` counts.
     """
     if isinstance(value, BaseData):
-        stores = pyg.stores(value)
-        for key, held in zip(stores, pyg.contents(stores.values())):
+        for key, held in pyg.attributes(value).items():
             for attribute, inside in _static_values(held).items():
                 yield from leaves(inside, f"{name}.{attribute}" if key is None else f"{name}[{key!r}].{attribute}")
     elif isinstance(value, (dict, list, tuple)):

@@ -46,7 +46,7 @@ def as_pyg(batch: Any, padded: bool) -> Any:
     layout, offsets = extents.layout, extents.offsets(0)
     offsets = extents.padded_offsets() if padded else offsets[:, : offsets[GRAPHS, -1] + 1].copy()
     stores = pyg.stores(batch)
-    held = dict(zip(stores, pyg.contents(stores.values())))
+    held = pyg.attributes(batch)
     attributes: dict[Any, dict[str, Any]] = {key: {} for key in stores}
     fields = []
     for role, field, _, _ in layout.outputs:

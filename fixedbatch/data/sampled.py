@@ -41,7 +41,7 @@ def is_sampled(graph: Any) -> bool:
 
 def _mark_seeds(graph: Any) -> Any:
     stores = pyg.stores(graph)
-    held = dict(zip(stores, pyg.contents(stores.values())))
+    held = pyg.attributes(graph)
 
     def mark(key: Any, rows: Any) -> None:
         if SEEDS not in held[key]:

@@ -21,8 +21,8 @@ def to_dgl(batch: Any) -> Any:
     Node and edge attributes and their masks become `ndata` and `edata`. Graph-level ones stay on `batch`.
     """
     extents = extents_of(batch)
-    layout, stores = extents.layout, pyg.stores(batch)
-    axes, held = layout.schema.axes, dict(zip(stores, pyg.contents(stores.values())))
+    layout = extents.layout
+    axes, held = layout.schema.axes, pyg.attributes(batch)
     names = {at: axis.store or ("_N" if axis.kind == NODE else ("_N", "_E", "_N")) for at, axis in enumerate(axes)}
     nodes, edges = ([at for at, axis in enumerate(axes) if axis.kind == kind] for kind in (NODE, EDGE))
     if not nodes or not edges or any("edge_index" not in held[axes[at].store] for at in edges):

@@ -39,9 +39,9 @@ class _Context:
 
 
 def _flatten(batch: Any) -> tuple[list[Tensor], _Context]:
-    stores = pyg.stores(with_tensors(static_part(batch), itertools.repeat(None)))
+    held = pyg.attributes(with_tensors(static_part(batch), itertools.repeat(None)))
     state = {name: value for name, value in vars(batch).items() if isinstance(value, int)}
-    outline = state, dict(zip(stores, pyg.contents(stores.values())))
+    outline = state, held
     return tensors_of(batch), _Context(outline, with_tensors(batch, itertools.repeat(...)))
 
 

@@ -45,8 +45,11 @@ class PlainFeed:
         for part in self._parts:
             part.refresh()
         selection = unwrap(dataset)
-        if all(type(leaf) is not list for leaf in selection.leaves()) and selection.fingerprint() != self._fingerprint:
-            self._fingerprint, self._held = selection.fingerprint(), selection
+        if any(type(leaf) is list for leaf in selection.leaves()):
+            return
+        fingerprint = selection.fingerprint()
+        if fingerprint != self._fingerprint:
+            self._fingerprint, self._held = fingerprint, selection
             self._columns = view(selection, self._keys[1], {})
             self._viewer = GraphBatcher(*self._keys)
             if self._columns is not None:
