@@ -167,3 +167,21 @@ def test_calling_a_loader():
     assert_same_value(torch.stack(kept), torch.arange(30).view(6, 5)[torch.tensor(sizes) <= limit])
     with pytest.raises(IndexError, match="no batches"):
         DataLoader([]).first()
+
+
+@pytest.mark.parametrize("looks", [0, 1, 4])
+def test_a_look_on_one_host_leaves_it_level_with_the_other(looks):
+    graphs = [Data(x=torch.ones(2, 1), y=torch.tensor([at])) for at in range(40)]
+    hosts = []
+    for rank in range(2):
+        options = ipu.Options().randomSeed(1)
+        options.Distributed.configureProcessId(rank, 2)
+        hosts.append(DataLoader(graphs, 4, shuffle=True, options=options))
+    list(zip(range(looks), hosts[0]))
+    orders = []
+    for _ in range(2):
+        whole = [y for batch in hosts[0] for y in batch.y.tolist()]
+        counted = [y for _, batch in zip(range(5), hosts[1]) for y in batch.y.tolist()]  # Stops at the last step.
+        assert sorted(whole + counted) == list(range(40))
+        orders.append(whole)
+    assert orders[0] != orders[1]

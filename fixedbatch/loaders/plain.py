@@ -133,10 +133,12 @@ class DataLoader(Extras, torch.utils.data.DataLoader):
         return super().__iter__() if self._shards is None else self._sharded(self._shards)
 
     def _sharded(self, shards: DistributedSampler[Any]) -> Iterator[Any]:
-        try:
-            yield from super().__iter__()
-        finally:
-            shards.set_epoch(shards.epoch + 1)
+        """A host moves on only with an epoch's last step, so that a look at one batch leaves it level."""
+        steps = len(self)
+        for count, step in enumerate(super().__iter__(), 1):
+            if count == steps:
+                shards.set_epoch(shards.epoch + 1)
+            yield step
 
 
 def _check_steps(dataset: Any, step: int, ranks: int, kwargs: dict[str, Any]) -> None:
