@@ -8,7 +8,7 @@ from typing import Any, Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from fixedbatch.data.tensors import bytes_of
+from fixedbatch.sources.nested.tensors import bytes_of
 
 
 def seconds(job: Callable[[], Any]) -> float:

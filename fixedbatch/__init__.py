@@ -3,16 +3,14 @@
 from importlib import import_module
 from typing import Any
 
-from .collate.collater import FixedSizeCollater, make_exclude_keys
-from .collate.combine import CombinedBatchingCollater
-from .collate.micro import micro_batches
-from .collate.nested import collate
-from .collate.sequences import Padded
-from .collate.unpad import unpad
-from .data.samples.tree import register_collate
-from .data.zipped import zip_datasets
+from .assembly.combine import CombinedBatchingCollater
+from .assembly.micro import micro_batches
+from .assembly.unpad import unpad
+from .assembly.unpadded.nested import collate
+from .assembly.unpadded.sequences import Padded
 from .devices import neighbours  # noqa: F401  (It introduces each batch class to export, XLA and PopTorch.)
 from .errors import OverSizeError, OverSizeWarning, SchemaError, StoreError
+from .loaders.collater import FixedSizeCollater, make_exclude_keys
 from .loaders.dense import DenseDataLoader
 from .loaders.fixed import FixedSizeDataLoader
 from .loaders.packing_sampler import StreamPackingSampler
@@ -22,7 +20,9 @@ from .loaders.replay import ExperienceReplay
 from .loaders.subgraphs import FixedSizeClusterLoader, FixedSizeNeighborLoader
 from .options import FixedSizeOptions
 from .planning.strategies import FixedSizeStrategy, OverSizeStrategy
-from .store import GraphStore
+from .sources.nested.tree import register_collate
+from .sources.zipped import zip_datasets
+from .store.graph_store import GraphStore
 
 __version__ = "0.1.0"
 

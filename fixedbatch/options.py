@@ -11,21 +11,20 @@ from typing import Any, Collection, Iterable, Sequence
 import numpy as np
 from torch_geometric.data import HeteroData
 
-from . import literals
-from .axes import EDGE, EXTRA, NODE
-from .data import schema_json
-from .data.batches import largest_batch, over_epochs
-from .data.examine import AnySchema
-from .data.samples.schema import Plain, SampleSchema
-from .data.schema import Schema, require_schema
-from .data.source import key_set
-from .data.zip_source import open_source
 from .errors import whole_number
 from .planning.budget import Budget, spare_rows
 from .planning.fitting import fit_budget
 from .planning.plan import largest
 from .planning.strategies import FixedSizeStrategy
-from .sizing import checked_counts, count_for, demands_of, given_rows, graph_slots
+from .schema import literals, serialize
+from .schema.axes import EDGE, EXTRA, NODE
+from .schema.fields import Schema, require_schema
+from .sources.batches import largest_batch, over_epochs
+from .sources.examine import AnySchema
+from .sources.indexed import key_set
+from .sources.nested.schema import Plain, SampleSchema
+from .sources.sizing import checked_counts, count_for, demands_of, given_rows, graph_slots
+from .sources.zip_source import open_source
 
 _JSON_VERSION = 1
 _ARGUMENTS = (
@@ -246,8 +245,8 @@ class FixedSizeOptions:
     def to_json(self) -> str:
         """The options as text, to keep beside a checkpoint. `from_json` reads it."""
         values = {name: literals.encode(value, name) for name, value in self._arguments().items()}
-        if isinstance(self.schema, Schema) and schema_json.is_portable(self.schema):
-            values["schema"] = schema_json.encode(self.schema)
+        if isinstance(self.schema, Schema) and serialize.is_portable(self.schema):
+            values["schema"] = serialize.encode(self.schema)
         return json.dumps({"version": _JSON_VERSION, **values}, allow_nan=False)
 
     def _arguments(self) -> dict[str, Any]:
@@ -269,7 +268,7 @@ class FixedSizeOptions:
             version, schema = values.pop("version"), values.pop("schema", None)
             if version == _JSON_VERSION:
                 options = cls._from_arguments(**{name: literals.decode(value) for name, value in values.items()})
-                options.schema = schema and schema_json.decode(schema)
+                options.schema = schema and serialize.decode(schema)
                 return options
         except (AttributeError, KeyError, RecursionError, RuntimeError, TypeError, ValueError) as error:
             raise ValueError(f"This is not what FixedSizeOptions.to_json writes: {error!r}") from error

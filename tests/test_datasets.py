@@ -22,7 +22,7 @@ from fixedbatch import (
     SchemaError,
     unpad,
 )
-from fixedbatch.data.columns import Columns
+from fixedbatch.sources.columnar.columns import Columns
 
 from .graphs import graph, in_memory, random_graphs, typed_graphs
 from .laws import assert_same, check_batch, check_epoch, ids_of, order_of, signature

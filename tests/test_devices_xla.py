@@ -10,8 +10,8 @@ from torch_geometric.loader import DataLoader
 from benchmarks.suites.compilation import Gcn, train, xla_compilations
 from examples.synthetic import Net, squared_error
 from fixedbatch import FixedSizeDataLoader, unpad
-from fixedbatch.data.tensors import tensors_of
 from fixedbatch.nn import make_static
+from fixedbatch.sources.nested.tensors import tensors_of
 from tests.graphs import random_graphs, typed_graphs
 from tests.test_devices_compile import assert_losses_fall
 from tests.test_examples import run_example

@@ -25,8 +25,8 @@ from fixedbatch import (
     set_aggregation_dim_size,
     unpad,
 )
-from fixedbatch.data.tensors import tensors_of
 from fixedbatch.ipu import backend, emulator
+from fixedbatch.sources.nested.tensors import tensors_of
 from tests.graphs import graph, random_graphs, typed_graphs
 from tests.test_devices_compile import named_batches
 from tests.test_examples import ROOT

@@ -26,7 +26,7 @@ from fixedbatch import (
     unpad,
     zip_datasets,
 )
-from fixedbatch.data.samples.tree import fields_in
+from fixedbatch.sources.nested.tree import fields_in
 
 from .graphs import graph, in_memory, random_graphs, typed_graphs
 from .laws import assert_same, check_batch, ids_of, signature

@@ -19,7 +19,7 @@ from fixedbatch import (
     OverSizeWarning,
 )
 from fixedbatch import nn as fnn
-from fixedbatch.shapes import find_dynamic_shape
+from fixedbatch.nn.shapes import find_dynamic_shape
 from tests.graphs import WRITES, graph, random_graphs, typed_graphs
 
 MASK = torch.tensor([True] * 6 + [False] * 4)

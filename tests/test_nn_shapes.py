@@ -7,7 +7,7 @@ import torch
 from torch_geometric import nn as gnn
 
 from fixedbatch import FixedSizeDataLoader
-from fixedbatch.shapes import find_dynamic_shape
+from fixedbatch.nn.shapes import find_dynamic_shape
 from tests.graphs import random_graphs
 
 

@@ -15,8 +15,8 @@ from .graphs import random_graphs
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 #: A module may import those of its own level or a lower one. Modules that are not listed are the lowest.
-LEVELS = {"planning": 1, "data": 2, "sizing": 3, "options": 3, "store": 3, "collate": 4, "loaders": 5}
-LEVELS.update(dict.fromkeys(["sandbox", "shapes", "nn", "ipu", "devices", "__init__"], 6))
+LEVELS = {"schema": 1, "planning": 2, "sources": 3, "store": 4, "options": 5, "assembly": 6, "loaders": 7}
+LEVELS.update(dict.fromkeys(["nn", "ipu", "devices", "__init__"], 8))
 NEEDS = {"jax": "jraph"}
 
 

@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fixedbatch import FixedSizeStrategy, OverSizeError
-from fixedbatch.axes import EDGE, Axis
 from fixedbatch.planning import pack
 from fixedbatch.planning.dealing import Dealer
 from fixedbatch.planning.fitting import Demand, fit_budget
 from fixedbatch.planning.plan import Plan
 from fixedbatch.planning.planner import Planner
 from fixedbatch.planning.steps import share_of, whole_steps
+from fixedbatch.schema.axes import EDGE, Axis
 
 from .graphs import public_file
 

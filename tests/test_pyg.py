@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch_geometric.data import Batch, Data
 
-from fixedbatch import pyg
+from fixedbatch.schema import pyg
 
 from .graphs import WRITES, in_memory, random_graphs, typed_graphs
 from .laws import assert_same

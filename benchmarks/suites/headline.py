@@ -13,7 +13,7 @@ from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 
 from fixedbatch import FixedSizeDataLoader, GraphStore
-from fixedbatch.collate import kernels
+from fixedbatch.assembly.kernel import gather as kernels
 from fixedbatch.ipu import emulator
 
 from ..datasets import collections, in_memory

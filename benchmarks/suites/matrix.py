@@ -22,7 +22,7 @@ from fixedbatch import (
     OverSizeStrategy,
     zip_datasets,
 )
-from fixedbatch.collate.batch import extents_in
+from fixedbatch.assembly.batch import extents_in
 
 from .. import kinds
 from ..datasets import collections, in_memory

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch_geometric.data.data import BaseData
 
-from ..collate.block import Packing, unpack
-from ..collate.statics import difference, signature, static_part
-from ..data.tensors import map_leaves, tensors_of, with_tensors
+from ..assembly.memory.block import Packing, unpack
+from ..assembly.statics import difference, signature, static_part
 from ..errors import whole_number
-from ..shapes import map_tensors
+from ..nn.sandbox import map_tensors
+from ..sources.nested.tensors import map_leaves, tensors_of, with_tensors
 
 
 class DevicePrefetcher:

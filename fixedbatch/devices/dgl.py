@@ -7,12 +7,11 @@ from typing import Any
 import dgl
 import torch
 
-from .. import pyg
-from ..axes import EDGE, NODE
-from ..collate.layout import MASK, VALUE
-from ..collate.unpad import extents_of
-from ..data import paths
-from ..data.schema import CAT, GRAPHS
+from ..assembly.layout import MASK, VALUE
+from ..assembly.unpad import extents_of
+from ..schema import paths, pyg
+from ..schema.axes import EDGE, NODE
+from ..schema.fields import CAT, GRAPHS
 
 
 def to_dgl(batch: Any) -> Any:

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ..axes import EDGE, NODE
-from ..collate.batch import EXTENTS, Extents
-from ..collate.layout import MASK, POINTER
-from ..data import paths
-from ..data.schema import GRAPHS, OBJECT
+from ..assembly.batch import EXTENTS, Extents
+from ..assembly.layout import MASK, POINTER
+from ..schema import paths
+from ..schema.axes import EDGE, NODE
+from ..schema.fields import GRAPHS, OBJECT
 from .integers import check_fits_int32
 
 

@@ -6,7 +6,7 @@ import sys
 
 from torch_geometric.data import Data, HeteroData
 
-from ..collate.batch import CLASS_HOOKS, batch_class
+from ..assembly.batch import CLASS_HOOKS, batch_class
 from . import pytree
 
 

@@ -13,9 +13,9 @@ from torch import Tensor
 from torch._subclasses import FakeTensor
 from torch.utils import _pytree as pytree
 
-from .. import pyg
-from ..collate.statics import leaves, static_part
-from ..data.tensors import map_leaves, tensors_of, with_tensors
+from ..assembly.statics import leaves, static_part
+from ..schema import pyg
+from ..sources.nested.tensors import map_leaves, tensors_of, with_tensors
 
 
 class _Context:

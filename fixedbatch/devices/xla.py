@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 from torch_xla.utils.utils import DataWrapper
 
-from ..data.tensors import tensors_of, with_tensors
+from ..sources.nested.tensors import tensors_of, with_tensors
 
 
 class _BatchWrapper(DataWrapper):

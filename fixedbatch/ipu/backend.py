@@ -10,7 +10,7 @@ from types import ModuleType
 
 from torch_geometric.data.data import BaseData
 
-from ..collate.batch import FixedSizeBatch
+from ..assembly.batch import FixedSizeBatch
 from . import parser
 
 _VARIABLE = "FIXEDBATCH_IPU"

@@ -7,9 +7,9 @@ from typing import Any, Iterable, Iterator
 
 from torch import Tensor
 
-from ..collate.statics import leaves, static_part
-from ..data.tensors import with_tensors
+from ..assembly.statics import leaves, static_part
 from ..devices.integers import check_fits_int32
+from ..sources.nested.tensors import with_tensors
 
 
 class PyGArgsParser:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..axes import NODE
-from ..data.source import Source
 from ..errors import OverSizeError
 from ..options import FixedSizeOptions
 from ..planning.fitting import fit_budget
 from ..planning.planner import PROOF_SEED, Planner
 from ..planning.report import GOOD_FILL, Report, fills
 from ..planning.strategies import FixedSizeStrategy
-from ..sizing import demand_of
+from ..schema.axes import NODE
+from ..sources.indexed import Source
+from ..sources.sizing import demand_of
 from .order import Order
 
 

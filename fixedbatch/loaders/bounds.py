@@ -10,13 +10,13 @@ from torch_geometric import loader as loaders
 from torch_geometric.data import HeteroData
 from torch_geometric.sampler import NeighborSampler
 
-from .. import pyg
-from ..axes import EDGE, NODE
-from ..data.batches import parent_of
-from ..data.scan import length_of
-from ..data.schema import Schema
-from ..data.source import Source
 from ..planning.plan import largest
+from ..schema import pyg
+from ..schema.axes import EDGE, NODE
+from ..schema.fields import Schema
+from ..sources.batches import parent_of
+from ..sources.indexed import Source
+from ..sources.scan import length_of
 
 
 def steady_seeds(loader: Any) -> int | None:

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch_geometric.data import Data
 
-from ..collate.dense import DenseStacker, SparseDensifier
-from ..data.randomness import seeded
-from ..data.scan import graphs_of, is_indexed, progress
-from ..data.schema import Schema
-from ..data.source import Source, key_set
+from ..assembly.unpadded.dense import DenseStacker, SparseDensifier
 from ..errors import SchemaError, whole_number
+from ..schema.fields import Schema
+from ..sources.indexed import Source, key_set
+from ..sources.scan import graphs_of, is_indexed, progress
+from ..sources.seeding import seeded
 from .extras import Extras
 from .parts import LazyDataset, Picks
 

@@ -7,11 +7,11 @@ from typing import Any, Callable, Iterator
 
 import torch
 
-from ..data.samples.tree import map_fields
-from ..data.scan import graphs_of, is_indexed, length_of, progress
-from ..data.tensors import bytes_of
-from ..data.views import unwrap, view
 from ..errors import OverSizeWarning, whole_number
+from ..sources.nested.tensors import bytes_of
+from ..sources.nested.tree import map_fields
+from ..sources.scan import graphs_of, is_indexed, length_of, progress
+from ..sources.views import unwrap, view
 
 
 class Extras:

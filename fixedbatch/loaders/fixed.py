@@ -8,19 +8,19 @@ from typing import Any, Collection, Iterator, Mapping
 
 from torch.utils.data import DataLoader, IterableDataset
 
-from ..collate.collater import GraphPadder
-from ..collate.padder import Style
-from ..data.schema import require_schema
-from ..data.source import key_set
-from ..data.zip_source import open_source
+from ..assembly.padder import Style
 from ..options import FixedSizeOptions
 from ..planning.budget import Budget
 from ..planning.fitting import fit_budget
 from ..planning.planner import Planner
 from ..planning.report import Report
 from ..planning.strategies import FixedSizeStrategy, OverSizeStrategy
-from ..sizing import demand_of, graph_slots
+from ..schema.fields import require_schema
+from ..sources.indexed import key_set
+from ..sources.sizing import demand_of, graph_slots
+from ..sources.zip_source import open_source
 from .advice import suggest
+from .collater import GraphPadder
 from .extras import Extras
 from .ledger import Ledger
 from .order import Order

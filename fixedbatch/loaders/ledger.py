@@ -8,8 +8,8 @@ from typing import Any, Iterable
 
 import numpy as np
 
-from ..collate.batch import Extents, Losses, extents_in
-from ..collate.padder import warn_of_losses
+from ..assembly.batch import Extents, Losses, extents_in
+from ..assembly.padder import warn_of_losses
 from ..errors import SchemaError
 from ..planning.budget import Budget
 from ..planning.plan import Plan

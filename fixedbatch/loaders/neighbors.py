@@ -14,12 +14,12 @@ import torch
 from torch import Tensor
 from torch_geometric.loader import NeighborLoader
 
-from .. import pyg
-from ..axes import EDGE, NODE
-from ..data.batches import parent_of
-from ..data.columns import Columns, Deferred
-from ..data.sampled import SEEDS
-from ..data.schema import CAT, GRAPHS, Field, Schema
+from ..schema import pyg
+from ..schema.axes import EDGE, NODE
+from ..schema.fields import CAT, GRAPHS, Field, Schema
+from ..schema.sampled import SEEDS
+from ..sources.batches import parent_of
+from ..sources.columnar.columns import Columns, Deferred
 
 #: Narrower rows are as quickly copied twice.
 _WIDE_ELEMENTS = 16

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch.utils.data import DistributedSampler
 
-from ..data.scan import length_of
 from ..planning.plan import Plan
 from ..planning.strategies import FixedSizeStrategy
+from ..sources.scan import length_of
 
 #: How much is read at a time from a sampler that has no length, and so may have no end.
 _PIECE_GRAPHS, _PIECE_BATCHES = 4096, 64

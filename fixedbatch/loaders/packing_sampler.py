@@ -7,14 +7,14 @@ from typing import Any, Collection, Iterable, Iterator, List, Mapping
 import numpy as np
 from torch.utils.data import Sampler
 
-from ..axes import EDGE, NODE, Axis
-from ..collate.padder import warn_of_losses
-from ..data.zip_source import open_source
+from ..assembly.padder import warn_of_losses
 from ..errors import whole_number
 from ..planning.budget import Budget
 from ..planning.plan import totals
 from ..planning.planner import Planner
 from ..planning.strategies import FixedSizeStrategy, OverSizeStrategy
+from ..schema.axes import EDGE, NODE, Axis
+from ..sources.zip_source import open_source
 from .order import Order
 from .schedule import Schedule
 from .step_sampler import StepIterator

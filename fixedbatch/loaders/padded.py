@@ -8,23 +8,23 @@ from typing import Any, Collection, Iterator, Mapping
 
 import numpy as np
 
-from ..axes import EXTRA
-from ..collate.collater import GraphPadder
-from ..collate.padder import Style
-from ..collate.seeds import mark_sampled
-from ..data.batches import largest_batch
-from ..data.columns import Columns
-from ..data.randomness import seeded
-from ..data.sampled import RAGGED, SEEDS, graphs_in
-from ..data.scan import length_of
-from ..data.schema import Schema
-from ..data.source import key_set, with_headroom
+from ..assembly.padder import Style
+from ..assembly.seeds import mark_sampled
 from ..options import FixedSizeOptions
 from ..planning.report import Report
 from ..planning.rng import derive_seed
 from ..planning.strategies import FixedSizeStrategy, OverSizeStrategy
+from ..schema.axes import EXTRA
+from ..schema.fields import Schema
+from ..schema.sampled import RAGGED, SEEDS, graphs_in
+from ..sources.batches import largest_batch
+from ..sources.columnar.columns import Columns
+from ..sources.indexed import key_set, with_headroom
+from ..sources.scan import length_of
+from ..sources.seeding import seeded
 from .bounds import safe_load, steady_seeds
 from .clock import Clock
+from .collater import GraphPadder
 from .extras import Extras
 from .ledger import Ledger
 from .neighbors import Neighborhoods

@@ -10,13 +10,13 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 from torch.utils.data import Dataset, get_worker_info
 
-from ..collate.collater import GraphPadder
-from ..collate.padder import Style
-from ..collate.sample_padder import padder_for
-from ..collate.transport import for_sending
-from ..data.scan import fetch
-from ..data.source import Source
+from ..assembly.memory.transport import for_sending
+from ..assembly.padder import Style
+from ..assembly.sample_padder import padder_for
 from ..options import FixedSizeOptions
+from ..sources.indexed import Source
+from ..sources.scan import fetch
+from .collater import GraphPadder
 from .schedule import Ticket
 
 

@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch.utils.data import DistributedSampler
 
-from ..collate.combine import CombinedBatchingCollater
-from ..collate.nested import collate_fields
-from ..collate.unpadded import GraphBatcher
-from ..data.columns import Columns
-from ..data.in_memory import Collated
-from ..data.scan import is_indexed
-from ..data.source import key_set
-from ..data.views import unwrap, view
-from ..data.zipped import zipped_parts
+from ..assembly.combine import CombinedBatchingCollater
+from ..assembly.unpadded.graphs import GraphBatcher
+from ..assembly.unpadded.nested import collate_fields
 from ..errors import whole_number
+from ..sources.columnar.columns import Columns
+from ..sources.columnar.in_memory import Collated
+from ..sources.indexed import key_set
+from ..sources.scan import is_indexed
+from ..sources.views import unwrap, view
+from ..sources.zipped import zipped_parts
 from .extras import Extras
 from .parts import LazyDataset, Picks
 from .prefetch import prefetch_depth, use_worker

@@ -8,13 +8,13 @@ from typing import Any, Iterable, Iterator
 
 import numpy as np
 
-from ..data.examine import Hints, examine
-from ..data.foreign import library_of
-from ..data.samples.schema import Plain, SampleSchema
-from ..data.source import key_set
 from ..errors import SchemaError, whole_number
 from ..options import FixedSizeOptions
 from ..planning.strategies import FixedSizeStrategy
+from ..sources.examine import Hints, examine
+from ..sources.formats.convert import library_of
+from ..sources.indexed import key_set
+from ..sources.nested.schema import Plain, SampleSchema
 from .extras import Extras
 from .fixed import FixedSizeDataLoader, num_graphs_of
 from .plain import DataLoader

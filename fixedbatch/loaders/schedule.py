@@ -8,14 +8,14 @@ from typing import Any, Callable, Iterable, Iterator, List
 import numpy as np
 import torch
 
-from ..data.randomness import seeded
-from ..data.scan import length_of
-from ..data.source import Source
 from ..planning.plan import NO_IDS, Plan, chunks
 from ..planning.planner import Planner
 from ..planning.rng import derive_seed
 from ..planning.steps import close_steps, share_of, whole_steps
 from ..planning.strategies import FixedSizeStrategy, OverSizeStrategy
+from ..sources.indexed import Source
+from ..sources.scan import length_of
+from ..sources.seeding import seeded
 from .clock import Clock
 from .order import Order
 from .resume import check_state, make_state

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset
 
-from ..collate.batch import Losses
-from ..collate.collater import GraphPadder
-from ..collate.transport import for_sending
-from ..data.source import SAMPLE
+from ..assembly.batch import Losses
+from ..assembly.memory.transport import for_sending
 from ..planning.plan import NO_IDS
 from ..planning.planner import Planner
 from ..planning.steps import close_steps, whole_steps
 from ..planning.strategies import FixedSizeStrategy, OverSizeStrategy
+from ..sources.indexed import SAMPLE
+from .collater import GraphPadder
 from .parts import Forwarder
 
 #: How many steps' worth of graphs are read at a time, at the least. `BinPack` chooses among them.

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any, Callable, Iterator
 
-from ..collate.batch import Losses
-from ..collate.collater import GraphPadder
-from ..collate.padder import Style
-from ..data.scan import length_of
+from ..assembly.batch import Losses
+from ..assembly.padder import Style
 from ..options import FixedSizeOptions
 from ..planning.budget import Budget
 from ..planning.report import Report
 from ..planning.strategies import FixedSizeStrategy, OverSizeStrategy
+from ..sources.scan import length_of
+from .collater import GraphPadder
 from .ledger import Ledger
 from .resume import check_state, make_state
 from .stream import BatchStream

@@ -15,15 +15,15 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from .. import pyg
-from ..collate.layout import GRAPH_IDS, MASK
-from ..collate.unpad import unpad
-from ..sandbox import sandbox
-from ..shapes import find_dynamic_shape, users_frame
+from ..assembly.layout import GRAPH_IDS, MASK
+from ..assembly.unpad import unpad
+from ..schema import pyg
 from .calling import Forward, default_forward
 from .catalog import is_norm, is_static
 from .probe import repeatable
 from .samples import sample_batches
+from .sandbox import sandbox
+from .shapes import find_dynamic_shape, users_frame
 from .static import original_of
 from .stretch import layout_of
 from .trial import Trial, call, head, run, set_mode

@@ -7,11 +7,11 @@ from typing import Any, Iterable
 import torch
 from torch import Tensor
 
-from .. import pyg
-from ..collate.batch import EXTENTS
-from ..collate.micro import micro_batches
-from ..data.sampled import SEEDS
-from ..data.schema import GRAPHS
+from ..assembly.batch import EXTENTS
+from ..assembly.micro import micro_batches
+from ..schema import pyg
+from ..schema.fields import GRAPHS
+from ..schema.sampled import SEEDS
 from .stretch import layout_of
 
 

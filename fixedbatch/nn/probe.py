@@ -12,12 +12,12 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.nn.parameter import is_lazy
 from torch_geometric.data.data import BaseData
 
-from ..data.randomness import seeded
-from ..sandbox import duplicate, map_tensors, sandbox
+from ..sources.seeding import seeded
 from .calling import Forward
 from .catalog import conversions, label, refusal
 from .layer import Converted, Mixin, Unsupported
 from .mirror import Change, mirror
+from .sandbox import duplicate, map_tensors, sandbox
 from .scope import Rows
 from .stretch import stretch
 

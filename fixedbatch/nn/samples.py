@@ -12,10 +12,10 @@ import torch
 from torch.utils.data import DataLoader, Sampler
 
 from .. import loaders
-from ..collate.micro import micro_batches
-from ..data.randomness import seeded
-from ..data.scan import length_of
+from ..assembly.micro import micro_batches
 from ..loaders.fixed import FixedSizeDataLoader
+from ..sources.scan import length_of
+from ..sources.seeding import seeded
 from .stretch import layout_of
 
 #: Batches taken from the start, and batches searched for the short one where each must be made to be seen.

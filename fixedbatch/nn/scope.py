@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from ..axes import StoreKey
+from ..schema.axes import StoreKey
 
 
 class Rows(NamedTuple):

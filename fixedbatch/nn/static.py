@@ -9,7 +9,7 @@ from typing import Any, Collection, Iterator, NamedTuple
 from torch.nn import Module
 from torch_geometric.data.data import BaseData
 
-from ..collate.batch import FixedSizeBatch
+from ..assembly.batch import FixedSizeBatch
 from .calling import Forward, default_forward
 from .catalog import is_static, label
 from .layer import Mixin

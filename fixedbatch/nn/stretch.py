@@ -9,12 +9,11 @@ from typing import Any, Collection, Iterator
 import torch
 from torch import Tensor
 
-from .. import pyg
-from ..collate.batch import EXTENTS
-from ..collate.layout import ASSIGNMENT, MASK, POINTER, Layout
-from ..collate.micro import micro_batches
-from ..data import paths
-from ..data.schema import GRAPHS, OBJECT
+from ..assembly.batch import EXTENTS
+from ..assembly.layout import ASSIGNMENT, MASK, POINTER, Layout
+from ..assembly.micro import micro_batches
+from ..schema import paths, pyg
+from ..schema.fields import GRAPHS, OBJECT
 from .scope import NEEDS_MASKS, Rows
 
 

@@ -12,11 +12,11 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.data.data import BaseData
 
-from ..collate.batch import FixedSizeBatch
-from ..sandbox import duplicate, map_tensors, sandbox
+from ..assembly.batch import FixedSizeBatch
 from .calling import Forward
 from .catalog import is_static, label
 from .probe import repeatable
+from .sandbox import duplicate, map_tensors, sandbox
 from .static import original_of, use_masks
 
 #: What each random operation gives instead. Dropout of any kind then keeps everything.

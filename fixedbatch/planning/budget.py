@@ -6,8 +6,8 @@ from typing import Sequence
 
 import numpy as np
 
-from ..axes import Axis
 from ..errors import OverSizeError
+from ..schema.axes import Axis
 from .strategies import OverSizeStrategy
 
 SKIP_ADVICE = "pass over_size_strategy=OverSizeStrategy.Skip to leave it out"

@@ -6,7 +6,7 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 
-from ..axes import Axis
+from ..schema.axes import Axis
 from .binpack import fewest_batches
 from .budget import Budget, spare_rows
 from .dealing import Dealer

@@ -11,10 +11,10 @@ from weakref import WeakKeyDictionary
 import torch
 from torch.nn import Module
 
-from ...collate.statics import difference, signature
+from ...assembly.statics import difference, signature
 from ...loaders.team import team_of
 from ...nn import masked_form
-from ...shapes import find_dynamic_shape
+from ...nn.shapes import find_dynamic_shape
 from . import streams
 from .enums import OutputMode, ReductionType
 from .errors import WAY_OUT, Error, not_emulated

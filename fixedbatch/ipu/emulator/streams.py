@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data.data import BaseData
 
-from ...collate.batch import EXTENTS
-from ...collate.statics import leaves, static_part
-from ...shapes import map_tensors
+from ...assembly.batch import EXTENTS
+from ...assembly.statics import leaves, static_part
+from ...nn.sandbox import map_tensors
 from ..parser import check_tensor
 from .enums import OutputMode
 from .errors import Error

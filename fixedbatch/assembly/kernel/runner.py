@@ -1,0 +1,110 @@
+"""Running a program on columns: finding their addresses, and turning the kernel's faults into errors."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from ...errors import SchemaError
+from ...schema.fields import GRAPHS
+from ...sources.columnar.columns import Columns, Deferred, Mapped
+from . import gather
+
+
+class _Binding(NamedTuple):
+    columns: Columns
+    #: Sharing a tensor with a worker moves its memory, so these addresses are compared at every run.
+    tensors: list[Tensor]
+    pointers: list[int]
+    table: np.ndarray
+    foreign: set[int]
+
+
+class Runner:
+    def __init__(self, program: np.ndarray, patterns: np.ndarray) -> None:
+        self._program, self._patterns = program, patterns
+        self._binding: _Binding | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Runner, (self._program, self._patterns)
+
+    def run(
+        self,
+        columns: Columns,
+        ids: np.ndarray,
+        bounds: np.ndarray,
+        names: np.ndarray,
+        limits: np.ndarray,
+        outputs: np.ndarray,
+        tables: np.ndarray,
+    ) -> set[int] | None:
+        """Call `gather.assemble`. Returns `None` if the graphs do not fit.
+
+        Otherwise it returns the fields that torch must copy: those with a gradient, on a device, or deferred.
+        """
+        binding = self._binding
+        if binding is None or binding.columns is not columns or binding.pointers != _pointers(binding.tensors):
+            binding = self._binding = _bind(columns)
+        status = gather.assemble(
+            self._program,
+            self._patterns,
+            limits,
+            ids,
+            names,
+            bounds,
+            columns.index,
+            columns.starts,
+            columns.part_rows,
+            binding.table,
+            outputs,
+            tables,
+        )
+        if status > gather.OVER_SIZE:
+            raise self._error(status, columns, ids, names)
+        return binding.foreign if status == gather.DONE else None
+
+    def _error(self, status: int, columns: Columns, ids: np.ndarray, names: np.ndarray) -> Exception:
+        if status & 7 != gather.BAD_INDEX:
+            return SchemaError("The dataset's offsets lead outside its arrays.\nBuild the dataset again.")
+        at, number = divmod(status >> 3, len(self._program))
+        return index_error(columns, gather.Op(*self._program[number]).field, ids[at], names[at])
+
+
+def index_error(columns: Columns, number: int, graph: int, name: int) -> SchemaError:
+    """Find the index of one graph and field that a kernel found to be out of range."""
+    field, ids = columns.schema.fields[number], np.array([graph])
+    limits = [*columns.sizes(ids)[0].tolist(), 1]
+    faults = (
+        (target, int(value))
+        for target, values in field.components(columns.gather(number, ids))
+        for value in values[(values < 0) | (values.long() >= limits[target])][:1]
+    )
+    target, value = next(faults)
+    rows = "graph" if target == GRAPHS else columns.schema.axes[target].label
+    return SchemaError(
+        f"In graph {name}, {field.label} holds the index {value}, but the graph has {limits[target]} {rows}.\n"
+        "Mend the graph. If the attribute is no index, rename it or make __inc__ return 0 for it."
+    )
+
+
+def _pointers(tensors: list[Tensor]) -> list[int]:
+    return list(map(Tensor.data_ptr, tensors))
+
+
+def _bind(columns: Columns) -> _Binding:
+    tensors, foreign = [], set()
+    cells: list[int] = []
+    for part in columns.parts:
+        for number, column in enumerate(part):
+            if isinstance(column, (Deferred, Tensor)):
+                if not isinstance(column, Deferred) and column.is_cpu and not column.requires_grad:
+                    if type(part) is not Mapped:
+                        tensors.append(column)
+                    cells += column.data_ptr(), column.numel() * column.element_size() if gather.CHECKED else 0
+                    continue
+                foreign.add(number)
+            cells += 0, 0
+    table = np.array(cells, dtype=np.int64).reshape(len(columns.parts), len(columns.schema.fields), 2)
+    return _Binding(columns, tensors, _pointers(tensors), table, foreign)

@@ -1,0 +1,95 @@
+"""Memory for batches.
+
+Fresh memory costs a page fault every 4 KB, which is more than the copy. So each array is used again, but only
+once no tensor refers to it. Each tensor has an array of its own, so keeping `batch.y` does not keep `batch.x`.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+import threading
+from typing import Any, Sequence
+
+import numpy as np
+import torch
+from torch.utils.data import get_worker_info
+
+from ...planning.plan import running_total
+from ...schema.dtypes import SHARED, numpy_dtype
+from .block import Place, shared_block
+from .transport import SHARED_BYTES
+
+#: The batch in use, the one being made, and two that a prefetcher may hold.
+_MOST_FRAMES = 4
+_ALIGNMENT = 64
+
+
+class _Frame:
+    def __init__(self, count: int) -> None:
+        self.arrays: list[Any] = [None] * count
+        self.table = np.zeros((count, 2), dtype=np.int64)
+
+    def references(self) -> list[int]:
+        """Torch holds one to an array for as long as any tensor or view uses its memory."""
+        return list(map(sys.getrefcount, self.arrays))
+
+
+class Buffers:
+    """Lends tensors of fixed shapes, with room for `repeats` of each along the first dimension."""
+
+    def __init__(self, shapes: Sequence[tuple[int, ...]], dtypes: Sequence[torch.dtype], repeats: int) -> None:
+        self._arguments = (shapes, dtypes, repeats)
+        self._shapes = [(shape[0] * repeats, *shape[1:]) for shape in shapes]
+        self._dtypes = list(map(numpy_dtype, dtypes))
+        self._recast = [(at, dtype) for at, dtype in enumerate(dtypes) if dtype not in SHARED]
+        self._bytes = [math.prod(shape) * dtype.itemsize for shape, dtype in zip(shapes, self._dtypes)]
+        self._total = sum(self._bytes) * repeats
+        self._largest = int(np.argmax(self._bytes)) if shapes else 0
+        self._frames: list[_Frame] = []
+        self._idle: list[int] = []
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Buffers, self._arguments
+
+    def lend(self) -> tuple[list[Any], np.ndarray]:
+        """Uninitialized tensors, and for each its address and its bytes for one repeat."""
+        if not self._shapes:
+            return [], np.zeros((0, 2), dtype=np.int64)
+        if self._total >= SHARED_BYTES and get_worker_info() is not None:
+            return self._lend_shared()
+        with self._lock:
+            for frame in self._frames:
+                references = frame.references()
+                if references[self._largest] == self._idle[0]:
+                    if references != self._idle:
+                        self._allocate(frame, [at for at, count in enumerate(references) if count != self._idle[0]])
+                    break
+            else:
+                frame = _Frame(len(self._shapes))
+                self._allocate(frame, range(len(self._shapes)))
+                self._frames, self._idle = [*self._frames[1 - _MOST_FRAMES :], frame], frame.references()
+            tensors = list(map(torch.from_numpy, frame.arrays))
+        for at, dtype in self._recast:
+            tensors[at] = tensors[at].view(dtype)
+        return tensors, frame.table
+
+    def _lend_shared(self) -> tuple[list[Any], np.ndarray]:
+        """Views of one new block of shared memory, which a worker sends as it is."""
+        _, dtypes, repeats = self._arguments
+        starts = running_total([size * repeats + -size * repeats % _ALIGNMENT for size in self._bytes]).tolist()
+        block = shared_block(starts[-1])
+        places = zip(starts, self._bytes, dtypes, self._shapes)
+        tensors = [
+            Place(start, start + size * repeats, dtype, shape).view(block) for start, size, dtype, shape in places
+        ]
+        return tensors, np.array([(block.data_ptr() + start, size) for start, size in zip(starts, self._bytes)])
+
+    def _allocate(self, frame: _Frame, places: Sequence[int]) -> None:
+        for at in places:
+            raw = np.empty(self._bytes[at] * self._arguments[2] + _ALIGNMENT, dtype=np.uint8)
+            address = raw.ctypes.data
+            skip = -address % _ALIGNMENT
+            frame.arrays[at] = np.ndarray(self._shapes[at], self._dtypes[at], raw, skip)
+            frame.table[at] = address + skip, self._bytes[at]

@@ -1,0 +1,64 @@
+"""Sending a batch from a worker.
+
+Torch would share each tensor by itself, at a file descriptor each for as long as the batch lives. Here a
+batch travels as one block. Tensors are copied out of it on arrival, so that a batch holds no descriptor,
+unless they are very large.
+"""
+
+from __future__ import annotations
+
+import pickle
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import get_worker_info
+
+from ...sources.formats.convert import library_of
+from ...sources.nested.tensors import bytes_of, map_leaves
+from ...sources.nested.tree import map_fields
+from .block import Packing, Place, shared_block
+
+#: Up to this size, the pipe is quicker than setting up shared memory.
+_INLINE_BYTES = 1 << 18
+#: A worker assembles a batch of this size in shared memory, and a tensor of this size stays there.
+SHARED_BYTES = 1 << 22
+
+
+def reduce_for_worker(batch: Any) -> tuple[Any, ...]:
+    packing = Packing(batch, reuse=True)
+    block: Any = packing.block
+    if block is None and packing.size <= _INLINE_BYTES:
+        block = packing.write(torch.zeros(packing.size, dtype=torch.uint8)).numpy()
+    elif block is None:
+        block = packing.write(shared_block(packing.size))
+    return _arrive, (pickle.dumps(packing.skeleton), block)
+
+
+def _arrive(skeleton: bytes, block: Any) -> Any:
+    raw = block if isinstance(block, np.ndarray) else block.numpy()
+
+    def take(place: Place) -> torch.Tensor:
+        # Through NumPy, each tensor gets a storage of its own, as `torch.save` and autograd expect.
+        piece = raw[place.start : place.end]
+        own = torch.from_numpy(piece) if len(piece) >= SHARED_BYTES else torch.tensor(piece)
+        return own.view(place.dtype).view(place.shape) if len(piece) else torch.empty(place.shape, dtype=place.dtype)
+
+    return map_leaves(pickle.loads(skeleton), take, Place)
+
+
+class _ByValue:
+    """Is unpickled as the tensor that it holds, sent through the pipe."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.tensor = tensor
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (pickle.dumps(self.tensor),)
+
+
+def for_sending(batch: Any) -> Any:
+    """In a worker, keep the plain tensors of a nested batch from taking a file descriptor each."""
+    if get_worker_info() is None or library_of(batch):
+        return batch
+    return map_fields(batch, lambda f: _ByValue(f) if isinstance(f, torch.Tensor) and bytes_of(f) < SHARED_BYTES else f)

@@ -1,0 +1,87 @@
+"""Padding with an over-size strategy: what every loader and collater calls."""
+
+from __future__ import annotations
+
+import warnings
+from functools import cached_property
+from typing import Any, Collection, NamedTuple
+
+import numpy as np
+
+from ..errors import OverSizeWarning
+from ..options import FixedSizeOptions
+from ..planning.budget import SKIP_ADVICE, name_graphs
+from ..planning.greedy import shed
+from ..planning.plan import Plan, running_total
+from ..planning.strategies import OverSizeStrategy
+from ..schema.fields import Schema
+from ..sources.columnar.columns import Columns
+from .assemble import Assembler
+from .batch import Losses
+from .kernel.trim import Trimmer
+from .layout import Layout
+
+
+class Style(NamedTuple):
+    """What a loader or collater was asked for, apart from the options."""
+
+    over_size: OverSizeStrategy
+    masks: bool
+    follow_batch: Collection[str]
+    graph_ids: bool
+    #: Micro-batches in a step.
+    repeats: int = 1
+    #: The way out that an `OverSizeError` names, beside a larger budget.
+    advice: str = SKIP_ADVICE
+    automatic_padding: bool | str = False
+    padding_value: float = 0
+
+
+class Padder:
+    def __init__(self, schema: Schema, options: FixedSizeOptions, style: Style) -> None:
+        self.schema, self.style, self.budget = schema, style, options.budget(schema)
+        layout = Layout(schema, self.budget, style.follow_batch, style.masks, style.graph_ids)
+        self._rigid = self.budget.rigid(style.over_size)
+        self._assembler = Assembler(layout, options, style.repeats)
+
+    @cached_property
+    def _trimmer(self) -> Trimmer:
+        return Trimmer(self.schema, self.budget, self.style.over_size)
+
+    def pad(self, columns: Columns, ids: np.ndarray, bounds: np.ndarray, names: np.ndarray, seed: int) -> Any:
+        """The batch of the graphs `ids[bounds[0]:bounds[-1]]` of `columns`, which users know as `names`."""
+        batch = self._assembler.assemble(columns, ids, bounds, names)
+        return self._pad_over_size(columns, ids, bounds, names, seed) if batch is None else batch
+
+    def _pad_over_size(
+        self, columns: Columns, ids: np.ndarray, bounds: np.ndarray, names: np.ndarray, seed: int
+    ) -> Any:
+        budget, how = self.budget, self.style.over_size
+        losses = Losses([], [], np.zeros_like(budget.rows))
+        parts, kept = [], []
+        for micro, (low, high) in enumerate(zip(bounds, bounds[1:])):
+            these, called = ids[low:high], names[low:high]
+            budget.check_count(len(these), "the batch")
+            part = columns if columns.is_just(these) else columns.take(these)
+            load = part.starts[-1]
+            if how is OverSizeStrategy.Skip:
+                plan, left = shed(part.sizes(), Plan.of_counts(np.arange(len(these)), [len(these)]), budget.capacity)
+                losses.skipped.extend(called[left].tolist())
+                part, called = part.take(plan.ids), called[plan.ids]
+            elif ((load > budget.capacity) & self._rigid).any():
+                raise budget.error(name_graphs(called), load, self.style.advice, self._rigid)
+            elif (load > budget.capacity).any():
+                whole, part = part.starts, self._trimmer.trim(part, called, seed + micro)
+                lost = whole - part.starts
+                losses.trimmed.extend(called[(lost[1:] != lost[:-1]).any(axis=1)].tolist())
+                losses.rows[:] += lost[-1]
+            parts.append(part)
+            kept.append(called)
+        names, bounds = np.concatenate(kept), running_total([len(each) for each in kept])
+        return self._assembler.assemble(Columns.concat(parts), np.arange(len(names)), bounds, names, losses)
+
+
+def warn_of_losses(skipped: list[int], trimmed: list[int], details: str) -> None:
+    what = [f"graph {ids[0]} was {verb}" for verb, ids in (("skipped", skipped), ("trimmed", trimmed)) if ids]
+    message = f"To fit the budget, {' and '.join(what)}. This is said once, however many follow. {details}"
+    warnings.warn(message.strip(), OverSizeWarning, stacklevel=3)

@@ -1,0 +1,70 @@
+"""From a padded batch back to an ordinary one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor
+
+from ..schema import paths, pyg
+from ..schema.fields import CAT, GRAPHS, OBJECT, Field
+from .batch import EXTENTS, Extents
+from .layout import GRAPH_IDS, MASK, POINTER, VALUE
+from .unpadded.separable import stock_batch
+
+
+def unpad(batch: Any) -> Any:
+    """What `Batch.from_data_list` gives for the real graphs of a padded batch.
+
+    Masks and `graph_ids` are left out. A tensor that you added is cut too, if its length is the budget of
+    just one axis. The result may share memory with `batch`.
+
+    Example:
+        >>> batch = next(iter(FixedSizeDataLoader(graphs, batch_size=8)))
+        >>> batch.num_graphs, unpad(batch).num_graphs
+        (8, 7)
+    """
+    return as_pyg(batch, padded=False)
+
+
+def extents_of(batch: Any) -> Extents:
+    """Those of one padded batch."""
+    extents: Extents | None = getattr(batch, "__dict__", {}).get(EXTENTS)
+    if extents is None:
+        raise TypeError(f"Expected a batch from a fixed-size loader or collater, but got a {type(batch).__name__}.")
+    if len(extents.tables) > 1:
+        raise ValueError(
+            f"This is a step of {len(extents.tables)} micro-batches.\nSplit it with micro_batches(step) first."
+        )
+    return extents
+
+
+def as_pyg(batch: Any, padded: bool) -> Any:
+    """A stock `Batch` that PyG can take apart, of the real graphs or, if `padded`, of every slot."""
+    extents = extents_of(batch)
+    layout, offsets = extents.layout, extents.offsets(0)
+    offsets = extents.padded_offsets() if padded else offsets[:, : offsets[GRAPHS, -1] + 1].copy()
+    stores = pyg.stores(batch)
+    held = pyg.attributes(batch)
+    attributes: dict[Any, dict[str, Any]] = {key: {} for key in stores}
+    fields = []
+    for role, field, _, _ in layout.outputs:
+        if role not in (MASK, GRAPH_IDS) and field.path[0] in held.get(field.store, ()):
+            value = paths.get(held[field.store], field.path)
+            rows = offsets.shape[1] if role == POINTER else int(offsets[field.axis, -1]) * field.unit
+            value = value[:rows] if field.form == OBJECT else value.narrow(field.dim, 0, rows).contiguous()
+            paths.put(attributes[field.store], field.path, value)
+            fields += [field] * (role == VALUE)
+
+    ours = {(output.field.store, output.field.path[0]) for output in layout.outputs}
+    for key, store in stores.items():
+        axes = [at for at, axis in enumerate(layout.schema.axes) if axis.store == key] + [GRAPHS]
+        for name, value in ((name, value) for name, value in held[key].items() if (key, name) not in ours):
+            if isinstance(value, Tensor) and value.dim():
+                dim = batch.__cat_dim__(name, value, store) or 0
+                along = [axis for axis in axes if layout.rows[axis] == value.size(dim)]
+                if len(along) == 1:
+                    value = value.narrow(dim, 0, int(offsets[along[0], -1])).contiguous()
+                    fields.append(Field(key, (name,), CAT, axis=along[0]))
+            attributes[key][name] = value
+    return stock_batch(layout.schema, fields, attributes, offsets)

@@ -1,0 +1,1 @@
+"""Batches without a budget: PyG's own, dense ones, and nested samples."""

@@ -1,0 +1,49 @@
+"""A stock PyG `Batch` around finished tensors, with what `to_data_list` needs to take it apart."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Batch
+
+from ...schema import paths, pyg
+from ...schema.fields import CAT, NOWHERE, Field, Schema
+
+
+def stock_batch(
+    schema: Schema, fields: Sequence[Field], attributes: dict[Any, dict[str, Any]], offsets: np.ndarray
+) -> Any:
+    """`offsets` are by axis, with the graphs last, and one longer than there are graphs."""
+    slices: dict[Any, dict[str, Any]] = {key: {} for key in attributes}
+    steps: dict[Any, dict[str, Any]] = {key: {} for key in attributes}
+    for field in fields:
+        cuts = offsets[field.axis] if field.unit == 1 else offsets[field.axis] * field.unit
+        paths.put(slices[field.store], field.path, torch.from_numpy(cuts))
+        paths.put(steps[field.store], field.path, _increments(field, offsets) if field.targets else None)
+    node_counts = {}
+    for store in schema.stores:
+        if store.stated and store.nodes is not None and store.key in attributes:
+            node_counts[store.key] = np.diff(offsets[store.nodes]).tolist()
+            attributes[store.key]["num_nodes"] = sum(node_counts[store.key])
+    blank = _blank(schema.data_class)
+    batch = pyg.new_graph(type(blank), blank.__dict__, attributes)
+    pyg.make_separable(batch, offsets.shape[1] - 1, slices, steps, node_counts)
+    return batch
+
+
+@lru_cache(maxsize=None)
+def _blank(data_class: Any) -> Any:
+    return Batch(_base_cls=data_class)
+
+
+def _increments(field: Field, offsets: np.ndarray) -> Tensor:
+    """What each graph's indices were shifted by, shaped to broadcast."""
+    shifts = [offsets[0, :-1] * 0 if target == NOWHERE else offsets[target, :-1] for target in field.targets]
+    if len(set(field.targets)) == 1:
+        return torch.from_numpy(shifts[0]).to(field.dtype)
+    shape = (*field.outer, 1, *field.inner) if field.form == CAT else field.inner
+    return torch.from_numpy(np.stack(shifts, axis=1)).to(field.dtype).view(-1, *shape)

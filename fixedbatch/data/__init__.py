@@ -1,1 +1,0 @@
-"""What a dataset holds: its schema, its sizes, and its graphs as columns."""

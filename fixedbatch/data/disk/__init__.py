@@ -1,1 +1,0 @@
-"""A `GraphStore` on disk. `docs/store.md` describes the format."""

@@ -1,0 +1,1 @@
+"""Graphs as one flat array for each field, and the ways to get them so."""

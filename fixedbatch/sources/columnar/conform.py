@@ -1,0 +1,56 @@
+"""Columns that were made under one schema, seen under another, without copying them."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any, Sequence
+
+import numpy as np
+
+from ...errors import SchemaError
+from ...planning.plan import running_total
+from ...schema.fields import NUMBER, Schema
+from ...schema.infer import infer
+from ...schema.measure import measure
+from ...schema.merge import merge
+from ...schema.survey import SeenField, SeenStore, Survey
+from .columns import Columns, blank_column
+
+
+def conform(columns: Columns, schema: Schema) -> Columns:
+    """Raises a `SchemaError` if the graphs do not match `schema`."""
+    if columns.schema == schema:
+        return columns
+    numbers = {(field.store, field.path): number for number, field in enumerate(columns.schema.fields)}
+    parts, starts = [], []
+    for part, found in zip(columns.parts, _surveys(columns)):
+        starts.append(running_total(measure(found, schema)))
+        values: list[Any] = type(part)()
+        for field in schema.fields:
+            at = numbers.get((field.store, field.path))
+            value = blank_column(field, len(found.ids)) if at is None else part[at]
+            values.append(value.to(field.stored_dtype) if field.form == NUMBER else value)
+        parts.append(values)
+    return Columns(schema, parts, np.concatenate(starts), columns.part_rows, columns.index)
+
+
+def concat_conforming(many: Sequence[Columns]) -> Columns:
+    """Join columns under the first of their schemas that suits all, or else under one worked out anew."""
+    for schema in dict.fromkeys(columns.schema for columns in sorted(many, key=len, reverse=True)):
+        with suppress(SchemaError):
+            return Columns.concat([conform(columns, schema) for columns in many])
+    schema = infer(merge([found for columns in many for found in _surveys(columns)]), {})
+    return Columns.concat([conform(columns, schema) for columns in many])
+
+
+def _surveys(columns: Columns) -> list[Survey]:
+    schema, surveys = columns.schema, []
+    for low, high in zip(columns.part_rows, columns.part_rows[1:]):
+        ones = np.ones(high - low - 1, dtype=np.int64)
+        sizes = np.column_stack([np.diff(columns.starts[low:high], axis=0), ones * 0, ones])  # NOWHERE, GRAPHS
+        stores = {s.key: SeenStore(s, 0, None if s.nodes is None else sizes[:, s.nodes], {}) for s in schema.stores}
+        for field in schema.fields:
+            steps = sizes[:, list(field.targets)] if field.targets else None
+            stores[field.store].fields[field.path] = SeenField(field, 0, sizes[:, field.axis] * field.unit, (), steps)
+        surveys.append(Survey(schema.data_class, np.arange(len(ones)), stores))
+    return surveys

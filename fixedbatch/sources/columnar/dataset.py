@@ -1,0 +1,41 @@
+"""Columns as a PyG dataset."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, Callable
+
+import numpy as np
+from torch import Tensor
+from torch_geometric.data import Dataset
+
+from ...schema import pyg
+from ..nested.tensors import map_leaves
+from .columns import Columns
+
+
+class ColumnarDataset(Dataset):
+    def __init__(self, columns: Columns, transform: Callable[[Any], Any] | None = None) -> None:
+        super().__init__(transform=transform)
+        self.columns = columns
+        self._blank = pyg.blank_state(columns.schema.data_class)
+
+    def len(self) -> int:
+        return len(self.columns)
+
+    def get(self, idx: int) -> Any:
+        graph = self.columns.graph(int(idx), self._blank)
+        return map_leaves(graph, Tensor.clone) if self.columns.on_disk else graph
+
+    def index_select(self, idx: Any) -> Any:
+        """As in PyG, but the selection is an array: a list of millions is large, and forked workers copy it."""
+        if isinstance(idx, slice):
+            return super().index_select(idx)
+        ids = np.asarray(idx).reshape(-1)
+        selection = copy.copy(self)
+        selection._indices = as_array(self.indices())[ids if len(ids) else slice(0)]
+        return selection
+
+
+def as_array(indices: Any) -> np.ndarray:
+    return np.arange(indices.start, indices.stop, indices.step) if isinstance(indices, range) else np.asarray(indices)

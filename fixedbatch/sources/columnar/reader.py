@@ -1,0 +1,146 @@
+"""Reading graph objects into columns."""
+
+from __future__ import annotations
+
+from operator import itemgetter
+from typing import Any, Collection, Sequence
+
+import numpy as np
+import torch
+
+from ...errors import SchemaError
+from ...schema import paths, pyg
+from ...schema.fields import CAT, GRAPHS, NOWHERE, NUMBER, OBJECT, Field, Schema, Store
+from ...schema.measure import measure
+from ...schema.survey import ignored_keys, increments, node_counts, survey
+from ..formats.convert import adopt
+from .columns import Columns
+from .concat import concat, require
+
+MISMATCHES = (AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+
+
+class Reader:
+    """Concatenates graphs field by field, checking them against a schema as cheaply as it can."""
+
+    def __init__(self, schema: Schema, exclude: Collection[str], scanned: bool = False) -> None:
+        """If these very graphs were `scanned`, `__inc__` is called only for counts that nothing else gives."""
+        self.schema, self.exclude = schema, exclude
+        counted = {NOWHERE, *(field.axis for field in schema.fields), *(store.nodes for store in schema.stores)}
+        self._stores = [_StoreReader(schema, store, exclude) for store in schema.stores]
+        self._asks = [
+            field
+            for field in schema.fields
+            if (set(field.targets) - counted if scanned else field.targets)
+            and pyg.stock_targets(schema.data_class, field.store, paths.rule_key(field.path)) is None
+        ]
+
+    def read(self, graphs: Sequence[Any], ids: Any, defer: bool = False) -> Columns:
+        """The graphs as columns. `ids` names them in errors; `defer` allows `Deferred` columns."""
+        graphs = adopt(graphs)
+        try:
+            return self.read_quickly(graphs, defer) if graphs else Columns.empty(self.schema)
+        except MISMATCHES as error:
+            cause = error
+        # The quick checks only notice that something is wrong. The survey finds out what, and where.
+        for graph, index in zip(graphs, ids):
+            measure(survey([graph], [index], self.exclude), self.schema)
+        raise SchemaError(f"graphs {list(map(int, ids))} cannot share a batch: {cause}") from cause
+
+    def sizes(self, graphs: Sequence[Any], ids: Any) -> np.ndarray:
+        """The graphs' sizes, from one attribute for each axis. `read` is what checks the rest."""
+        graphs = adopt(graphs)
+        sizes: dict[int, list[int]] = {}
+        try:
+            for reader in self._stores:
+                reader.measure(pyg.stores_of_type(graphs, reader.store.key), sizes)
+            table = np.array([sizes[axis] for axis in range(len(self.schema.axes))], dtype=np.int64)
+            require(table.min(initial=0) >= 0)
+            return np.ascontiguousarray(table.reshape(-1, len(graphs)).T)
+        except MISMATCHES:
+            return self.read(graphs, ids).sizes()
+
+    def read_quickly(self, graphs: Sequence[Any], defer: bool) -> Columns:
+        """Like `read`, but a graph that does not match raises any of `MISMATCHES`, unexplained."""
+        schema = self.schema
+        require(set(map(type, graphs)) == {schema.data_class})
+        values: list[Any] = [None] * len(schema.fields)
+        sizes: dict[int, list[int]] = {GRAPHS: [1] * len(graphs)}
+        types = 0
+        for reader in self._stores:
+            stores = pyg.stores_of_type(graphs, reader.store.key)
+            reader.read(stores, values, sizes, defer)
+            if reader.store.key is not None:
+                types += len([None for store in stores if store is not None])
+        if len(self._stores) > 1 and types != pyg.count_types(graphs):
+            known = {store.key for store in schema.stores}
+            require(not any(len(s) for g in graphs for key, s in pyg.stores(g).items() if key not in known))
+        for field in self._asks:
+            self._ask_increments(field, graphs, sizes)
+        starts = np.zeros((len(graphs) + 1, len(schema.axes)), dtype=np.int64)
+        for axis in range(len(schema.axes)):
+            starts[1:, axis] = sizes[axis]
+        return Columns(schema, [values], starts.cumsum(axis=0))
+
+    def _ask_increments(self, field: Field, graphs: Sequence[Any], sizes: dict[int, list[int]]) -> None:
+        stores = pyg.stores_of_type(graphs, field.store)
+        at = [i for i, held in enumerate(pyg.contents(stores)) if held]
+        table = np.zeros((len(graphs), field.width), dtype=np.int64)
+        if at:
+            present = [stores[i] for i in at]
+            values = [paths.get(held, field.path) for held in pyg.contents(present)]
+            table[at] = increments(field, [graphs[i] for i in at], present, values)
+        require(table.min() >= 0)
+        for target, steps in zip(field.targets, table.T.tolist()):
+            expected = [0] * len(steps) if target == NOWHERE else sizes.setdefault(target, steps)
+            require(steps == expected or all(steps[i] == expected[i] for i in at))
+
+
+class _StoreReader:
+    def __init__(self, schema: Schema, store: Store, exclude: Collection[str]) -> None:
+        self.store = store
+        self.fields = [(number, field) for number, field in enumerate(schema.fields) if field.store == store.key]
+        self.ignored = ignored_keys(store, exclude)
+        self.keys = {field.path[0] for _, field in self.fields}
+        self.counted = any(f.path == (store.counted_by,) and f.axis == store.nodes for _, f in self.fields)
+        # What stands in for a graph that lacks this type.
+        self.empty: dict[str, Any] = {}
+        for _, field in self.fields:
+            value = torch.empty(field.shape(0), dtype=field.dtype, device=field.device) if field.form == CAT else None
+            paths.put(self.empty, field.path, value)
+
+    def measure(self, stores: list[Any], sizes: dict[int, list[int]]) -> None:
+        held = [attributes or self.empty for attributes in pyg.contents(stores)]
+        for _, field in self.fields:
+            if field.axis != GRAPHS and field.axis not in sizes:
+                sizes[field.axis] = [piece.shape[field.dim] for piece in _pieces(held, field)]
+        if self.store.nodes is not None and self.store.nodes not in sizes:
+            sizes[self.store.nodes] = node_counts(stores, self.store.counted_by)
+
+    def read(self, stores: list[Any], values: list[Any], sizes: dict[int, list[int]], defer: bool) -> None:
+        held = pyg.contents(stores)
+        plain = set(map(len, held)) == {len(self.keys)}
+        if not plain:
+            found = set().union(*held)
+            require(found - self.ignored <= self.keys)
+            held = [attributes or self.empty for attributes in held]
+        if self.store.nodes is not None and not (plain and self.counted):
+            sizes[self.store.nodes] = list(map(int, node_counts(stores, self.store.counted_by)))
+            require(min(sizes[self.store.nodes]) >= 0)
+        for number, field in self.fields:
+            pieces = _pieces(held, field)
+            if field.form == OBJECT:
+                values[number] = pieces
+            elif field.form == NUMBER:
+                require(torch.can_cast(torch.tensor(pieces).dtype, field.dtype))
+                values[number] = torch.tensor(pieces, dtype=field.stored_dtype)
+            else:
+                values[number], rows = concat(field, pieces, defer)
+                expected = [field.unit] * len(rows) if field.axis == GRAPHS else sizes.setdefault(field.axis, rows)
+                require(rows == expected)
+
+
+def _pieces(held: list[Any], field: Field) -> list[Any]:
+    for step in field.path:
+        held = list(map(itemgetter(step), held))
+    return held

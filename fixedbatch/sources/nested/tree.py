@@ -1,0 +1,148 @@
+"""Taking nested samples apart into fields, and putting batched fields together again."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, Callable, Iterator, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from ...errors import SchemaError
+from ..formats.convert import library_of
+
+GRAPH, TENSOR, NUMBER, TEXT, NOTHING, CUSTOM = "graph", "tensor", "number", "string", "None", "registered type"
+MAX_DEPTH = 32
+#: By class, the collate functions that users have registered.
+REGISTRY: dict[type, Callable[[list[Any]], Any]] = {}
+
+
+def register_collate(cls: type, function: Callable[[list[Any]], Any]) -> None:
+    """Collate each field of class `cls`, or of a subclass, by calling `function` on the list of its values.
+
+    Example:
+        >>> from fractions import Fraction
+        >>> register_collate(Fraction, lambda values: torch.tensor([float(value) for value in values]))
+        >>> collate([{"p": Fraction(1, 2)}, {"p": Fraction(1, 4)}])
+        {'p': tensor([0.5000, 0.2500])}
+    """
+    REGISTRY[cls] = function
+
+
+def registered(value: Any) -> Callable[[list[Any]], Any] | None:
+    return next((REGISTRY[cls] for cls in type(value).__mro__ if cls in REGISTRY), None) if REGISTRY else None
+
+
+class Tree(NamedTuple):
+    """The shape of a sample. A field has one of the kinds above; a container has its class, and children."""
+
+    kind: Any
+    keys: tuple[Any, ...] = ()
+    children: tuple[Tree, ...] = ()
+
+    def fields(self, path: tuple[Any, ...] = ()) -> Iterator[tuple[str, str]]:
+        """Each field's name and kind."""
+        if isinstance(self.kind, str):
+            yield name_of(path), self.kind
+        for key, child in zip(self.keys, self.children):
+            yield from child.fields((*path, key))
+
+    def build(self, values: Iterator[Any]) -> Any:
+        if isinstance(self.kind, str):
+            return next(values)
+        return rebuild(self.kind, self.keys, [child.build(values) for child in self.children])
+
+
+def name_of(path: tuple[Any, ...]) -> str:
+    return ".".join(map(str, path))
+
+
+def describe(name: str) -> str:
+    return f"field {name!r}" if name else "the sample"
+
+
+def split(samples: Sequence[Any], ids: Sequence[Any], path: tuple[Any, ...] = ()) -> tuple[Tree, list[list[Any]]]:
+    """The tree that the samples share, and each field's values. `ids` name the samples in errors."""
+    first, where = samples[0], describe(name_of(path))
+    if len(path) > MAX_DEPTH:
+        raise SchemaError(f"In sample {ids[0]}, field {path[0]!r} nests over {MAX_DEPTH} deep.\nFlatten it.")
+    kind = _kind(first)
+    if kind is None:
+        raise SchemaError(
+            f"In sample {ids[0]}, {where} is a {type(first).__name__}, which cannot be collated.\n"
+            "Convert it, or give it a function with register_collate."
+        )
+    for index, sample in zip(ids, samples) if len(set(map(type, samples))) > 1 else ():
+        if _kind(sample) != kind or library_of(sample) != library_of(first):
+            raise SchemaError(
+                f"In sample {index}, {where} is a {type(sample).__name__}, but in sample {ids[0]} it is a "
+                f"{type(first).__name__}.\nMake the samples agree."
+            )
+    if isinstance(kind, str):
+        return Tree(kind), [list(samples)]
+    contents, keys = [_contents(sample) for sample in samples], tuple(_contents(first))
+    for index, held in zip(ids, contents):
+        if held.keys() != contents[0].keys():
+            listed = isinstance(first, Sequence)
+            has = [f"{len(each)} items" if listed else f"the keys {list(each)}" for each in (held, keys)]
+            way = "Make it a tensor, and pass automatic_padding=True" if listed else "Make the samples agree"
+            raise SchemaError(
+                f"In sample {index}, {where} has {has[0]}, but in sample {ids[0]} it has {has[1]}.\n{way}."
+            )
+    below = [split([held[key] for held in contents], ids, (*path, key)) for key in keys]
+    return Tree(kind, keys, tuple(tree for tree, _ in below)), [field for _, fields in below for field in fields]
+
+
+def map_fields(value: Any, function: Callable[[Any], Any]) -> Any:
+    """A copy of a sample or a batch with `function` applied to each field. A list of strings is one field."""
+    kind = _kind(value)
+    if kind is None or isinstance(kind, str) or (kind is list and value and _kind(value[0]) in (TEXT, NOTHING)):
+        return function(value)
+    held = _contents(value)
+    return rebuild(kind, tuple(held), [map_fields(inside, function) for inside in held.values()])
+
+
+def fields_in(value: Any) -> list[Any]:
+    found: list[Any] = []
+    map_fields(value, found.append)
+    return found
+
+
+def rebuild(cls: Any, keys: tuple[Any, ...], values: list[Any]) -> Any:
+    if cls is dict:
+        return dict(zip(keys, values))
+    if cls in (list, tuple):
+        return cls(values)
+    if issubclass(cls, tuple):
+        return cls(*values)
+    instance = object.__new__(cls)  # A dataclass's own checks are for one sample, not for a batch.
+    for key, value in zip(keys, values):
+        object.__setattr__(instance, key, value)
+    return instance
+
+
+def _kind(value: Any) -> Any:
+    if registered(value):
+        return CUSTOM
+    if isinstance(value, Tensor) or (isinstance(value, np.ndarray) and value.dtype.kind in "biufc"):
+        return TENSOR
+    if isinstance(value, (str, bytes)):
+        return TEXT
+    if isinstance(value, (int, float, complex, np.bool_, np.number)):
+        return NUMBER
+    if value is None or library_of(value):
+        return NOTHING if value is None else GRAPH
+    if isinstance(value, tuple):
+        return type(value) if hasattr(value, "_fields") else tuple
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return type(value)
+    return dict if isinstance(value, Mapping) else list if isinstance(value, Sequence) else None
+
+
+def _contents(value: Any) -> Mapping[Any, Any]:
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, Sequence):
+        return dict(zip(getattr(value, "_fields", range(len(value))), value))
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

@@ -1,0 +1,1 @@
+"""`GraphStore` and its disk format, which `docs/store.md` describes."""

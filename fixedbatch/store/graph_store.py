@@ -1,0 +1,118 @@
+"""`GraphStore`: a dataset that keeps its graphs as columns, in memory or on disk."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any, Callable, Collection, Iterable, Mapping
+
+from ..errors import SchemaError
+from ..schema.fields import Schema
+from ..sources.columnar.dataset import ColumnarDataset
+from ..sources.indexed import Source, columns_of, key_set
+from ..sources.scan import is_indexed
+from . import manifest
+from .chunks import chunks_of
+from .read import Shard, join
+from .write import write
+
+
+class GraphStore(ColumnarDataset):
+    """A PyG dataset with one flat array for each attribute, which the loaders copy from directly.
+
+    Index, slice, shuffle and split it like any PyG dataset. In memory, its graphs are views of its arrays.
+    On disk, they are copies, and the store is pickled as its paths.
+    """
+
+    _shards: tuple[Shard, ...] = ()
+
+    @classmethod
+    def from_dataset(
+        cls,
+        dataset: Any,
+        *,
+        exclude_keys: Collection[str] | None = None,
+        axes: Mapping[Any, str] | None = None,
+        progress_bar: bool | None = None,
+    ) -> GraphStore:
+        """Read every graph of a dataset or an iterable once, and keep the result in memory.
+
+        A transform runs now, and not again. A plain `InMemoryDataset` is shared rather than copied.
+
+        Example:
+            >>> store = GraphStore.from_dataset(graphs)
+            >>> len(store[:10])
+            10
+        """
+        return cls(columns_of(dataset, exclude_keys, axes, progress_bar))
+
+    @classmethod
+    def write(
+        cls,
+        graphs: Iterable[Any],
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        exclude_keys: Collection[str] | None = None,
+        axes: Mapping[Any, str] | None = None,
+        progress_bar: bool | None = None,
+    ) -> GraphStore:
+        """Stream a dataset or any iterable into the folder `path`, in bounded memory, and open the result.
+
+        If the write fails or is killed, whatever was at `path` is still there. A stream's schema comes from
+        its first graphs, and later ones must match it.
+        """
+        exclude, axes, folder = key_set("exclude_keys", exclude_keys), dict(axes or {}), Path(path).absolute()
+        try:
+            schema = write(chunks_of(graphs, exclude, axes, None, progress_bar), folder, overwrite)
+        except SchemaError:
+            if not is_indexed(graphs):
+                raise
+            # The first graphs may have lacked a type, or hidden an axis. All of them together tell.
+            whole = Source(graphs, exclude, axes, progress_bar=progress_bar).schema
+            if not isinstance(whole, Schema):
+                raise
+            schema = write(chunks_of(graphs, exclude, axes, whole, progress_bar), folder, overwrite)
+        return cls.open(folder, data_class=schema.data_class)
+
+    @classmethod
+    def open(
+        cls,
+        path: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+        *,
+        data_class: type | None = None,
+        transform: Callable[[Any], Any] | None = None,
+    ) -> GraphStore:
+        """Map a store into memory, or several, in order, as one.
+
+        Args:
+            data_class: The graphs' class, if they were of a subclass of `Data` or `HeteroData`.
+            transform: Applied to each graph when it is read, as in any PyG dataset.
+        """
+        folders = [Path(each).absolute() for each in ([path] if isinstance(path, (str, os.PathLike)) else path)]
+        if not folders:
+            raise ValueError("The list of paths is empty.\nPass the folder of at least one store.")
+        shards = [Shard(folder, manifest.read(folder, data_class)) for folder in folders]
+        store = cls(join(shards), transform)
+        store._shards = tuple(shards)
+        return store
+
+    def verify(self) -> None:
+        """Read every file of a store on disk, and raise a `StoreError` that names any that has changed."""
+        for shard in self._shards:
+            shard.verify()
+
+    def __copy__(self) -> GraphStore:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "columns": None if self._shards else self.columns}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if self._shards:
+            for shard in self._shards:
+                shard.check_current()
+            self.columns = join(list(self._shards))
