@@ -110,7 +110,7 @@ def test_shards_open_as_one(tmp_path):
 
 
 def test_a_large_file_is_mapped_read_only(path, monkeypatch):
-    monkeypatch.setattr("fixedbatch.store.graph_store.npy._LARGE_BYTES", 0)
+    monkeypatch.setattr("fixedbatch.store.npy._LARGE_BYTES", 0)
     store = GraphStore.open(path)
     store[0].x.zero_()
     check_epoch(FixedSizeDataLoader(store, 8, shuffle=True), GRAPHS)
