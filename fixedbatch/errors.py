@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import cast
 
 
 class OverSizeError(RuntimeError):
@@ -22,10 +22,10 @@ class OverSizeWarning(UserWarning):
     """Graphs were skipped or trimmed, as the over-size strategy allows."""
 
 
-def whole_number(name: str, value: Any, least: int, why: str = "") -> int:
+def whole_number(name: str, value: object, least: int, why: str = "") -> int:
     """Return the argument called `name` as an `int`, insisting that it is one and at least `least`."""
     try:
-        number = operator.index(value)
+        number = operator.index(cast(int, value))
     except TypeError:
         number = least - 1
     if number < least or isinstance(value, bool):

@@ -10,6 +10,7 @@ import signal
 import tempfile
 import tracemalloc
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -110,7 +111,8 @@ def test_shards_open_as_one(tmp_path):
 
 
 def test_a_large_file_is_mapped_read_only(path, monkeypatch):
-    monkeypatch.setattr("fixedbatch.store.npy._LARGE_BYTES", 0)
+    monkeypatch.setattr("fixedbatch.store.read._MAPPED_BYTES", 0)
+    monkeypatch.setattr(torch, "from_file", mock.Mock(side_effect=RuntimeError("unable to mmap")))
     store = GraphStore.open(path)
     store[0].x.zero_()
     check_epoch(FixedSizeDataLoader(store, 8, shuffle=True), GRAPHS)
@@ -200,6 +202,28 @@ def test_a_failed_write_leaves_what_was_there(path, failure, code):
     with pytest.raises(FileNotFoundError, match="no store"):
         GraphStore.open(target)
     assert_holds(GraphStore.write(GRAPHS, target), GRAPHS)
+
+
+def test_a_write_first_clears_what_killed_ones_left(path):
+    for _ in range(3):
+        process = multiprocessing.get_context("fork").Process(target=write_until, args=(path, "killed"))
+        process.start()
+        process.join()
+        assert len(list(path.glob("columns-*"))) == 2
+    assert_holds(GraphStore.open(path), GRAPHS)
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="Only Linux limits mappings.")
+def test_shards_take_no_more_mappings_than_there_is_room_for(tmp_path, monkeypatch):
+    graphs = [graph(3, 2, at, wide=torch.rand(3, 2000), wider=torch.rand(3, 3000)) for at in range(2)]
+    GraphStore.write(graphs, tmp_path)
+    monkeypatch.setattr("fixedbatch.store.read._free_mappings", lambda: 120)
+    store = GraphStore.open([tmp_path] * 50)
+    assert Path("/proc/self/maps").read_text().count(str(tmp_path)) == 50
+    check_epoch(FixedSizeDataLoader(store[-6:], 4), graphs * 3)
+    monkeypatch.setattr(os, "sysconf", lambda _: 100)
+    with pytest.raises(StoreError, match=r"room for 60 mappings.*\n.*max_map_count"):
+        GraphStore.open([tmp_path] * 50)
 
 
 def test_any_damage_is_found_and_named(path):

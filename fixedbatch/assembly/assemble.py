@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch_geometric.data import Batch
 
 from ..options import FixedSizeOptions
 from ..schema import paths, pyg
 from ..schema.fields import GRAPHS, OBJECT, Field
+from ..schema.pyg import Attributes
 from ..sources.columnar.columns import Columns, Deferred
 from . import padding
 from .batch import EXTENTS, Extents, Losses, batch_class
@@ -50,9 +52,10 @@ class Assembler:
 
     def assemble(
         self, columns: Columns, ids: np.ndarray, bounds: np.ndarray, names: np.ndarray, losses: Losses | None = None
-    ) -> Any:
+    ) -> Batch | None:
         """The batch of the graphs `ids[bounds[0]:bounds[-1]]`, known to users as `names`; `None` if over size."""
         values, outputs = self._buffers.lend()
+        objects = []
         tables = np.empty(self._table_shape, dtype=np.int64)
         foreign = self._runner.run(columns, ids, bounds, names, self._limits, outputs, tables)
         if foreign is None:
@@ -67,8 +70,8 @@ class Assembler:
             slots = self.layout.budget.num_graphs
             for number, pad in self._objects:
                 padded = [pad(columns.gather(number, group), slots) for group in groups]
-                values.append(padded[0] if self.repeats == 1 else [value for each in padded for value in each])
-        return self._builder.build(values, Extents(self.layout, tables, losses))
+                objects.append(padded[0] if self.repeats == 1 else [value for each in padded for value in each])
+        return self._builder.build([*values, *objects], Extents(self.layout, tables, losses))
 
     def _copy_by_torch(self, columns: Columns, number: int, groups: list[np.ndarray], padded: Tensor) -> Tensor:
         """Put the real rows in front of the pad rows that the kernel wrote."""
@@ -104,11 +107,11 @@ class BatchBuilder:
         flat = len(schema.stores) == 1 and all(len(field.path) == 1 for field in fields)
         self._names = [field.path[0] for field in fields] if flat else None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return BatchBuilder, self._arguments
 
-    def build(self, values: list[Any], extents: Extents) -> Any:
-        attributes: dict[Any, dict[str, Any]]
+    def build(self, values: Sequence[object], extents: Extents) -> Batch:
+        attributes: Attributes
         if self._names is not None:
             attributes = {None: dict(zip(self._names, values), **self._constants[None])}
         else:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from functools import lru_cache
 from multiprocessing.reduction import ForkingPickler
-from typing import Any, Callable, NamedTuple
+from typing import Callable, NamedTuple, Sequence
 
 import numpy as np
+from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
+from torch_geometric.data.data import BaseData
 
 from ..sources.nested.tree import fields_in
 from .layout import Layout
@@ -47,7 +49,7 @@ class Extents(NamedTuple):
         return offsets
 
 
-def extents_in(batch: Any) -> list[Extents]:
+def extents_in(batch: object) -> list[Extents]:
     """Those of a padded batch, or of each graph field of a nested one."""
     if isinstance(batch, FixedSizeBatch):
         return [batch.__dict__[EXTENTS]]
@@ -77,22 +79,22 @@ class FixedSizeBatch(Batch):
     def num_nodes(self, count: int | None) -> None:
         self.stores[0].num_nodes = count
 
-    def get_example(self, idx: int) -> Any:
+    def get_example(self, idx: int) -> BaseData:
         return self._separable().get_example(idx)
 
-    def index_select(self, idx: Any) -> list[Any]:
+    def index_select(self, idx: slice | Tensor | np.ndarray | Sequence[int]) -> list[BaseData]:
         return self._separable().index_select(idx)
 
-    def to_data_list(self) -> list[Any]:
+    def to_data_list(self) -> list[BaseData]:
         """One graph for each slot. The last holds the padding."""
         return self._separable().to_data_list()
 
-    def _separable(self) -> Any:
+    def _separable(self) -> Batch:
         from .unpad import as_pyg  # It takes this class apart, so it imports this module.
 
         return as_pyg(self, padded=True)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         return _new_batch, (type(self).__bases__[1],), self.__dict__.copy()
 
 
@@ -105,7 +107,7 @@ def batch_class(data_class: type) -> type:
 
 
 @lru_cache(maxsize=None)
-def _make_class(data_class: Any) -> type:
+def _make_class(data_class: type[BaseData]) -> type:
     members = {"__module__": __name__}
     if data_class.num_nodes not in (Data.num_nodes, HeteroData.num_nodes):
         members["num_nodes"] = data_class.num_nodes
@@ -115,5 +117,5 @@ def _make_class(data_class: Any) -> type:
     return cls
 
 
-def _new_batch(data_class: type) -> Any:
+def _new_batch(data_class: type) -> Batch:
     return object.__new__(batch_class(data_class))

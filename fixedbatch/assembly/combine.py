@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Sequence
+from typing import Callable, Sequence
 
 import numpy as np
 import torch
+from torch_geometric.data import Batch
+from torch_geometric.data.data import BaseData
 
 from ..errors import whole_number
 from ..schema import paths, pyg
@@ -30,11 +32,11 @@ class CombinedBatchingCollater:
         torch.Size([4, 400])
     """
 
-    def __init__(self, collater: Callable[[Any], Any], mini_batch_size: int | None = None) -> None:
+    def __init__(self, collater: Callable[[Sequence[BaseData]], Batch], mini_batch_size: int | None = None) -> None:
         self.collater = collater
         self.mini_batch_size = None if mini_batch_size is None else whole_number("mini_batch_size", mini_batch_size, 1)
 
-    def __call__(self, batch: Sequence[Any]) -> Any:
+    def __call__(self, batch: Sequence[BaseData]) -> Batch:
         size = self.mini_batch_size or len(batch)
         if not batch or len(batch) % size:
             raise ValueError(
@@ -52,7 +54,7 @@ class CombinedBatchingCollater:
         return step
 
 
-def _join_host_values(step: Any, parts: list[Any]) -> None:
+def _join_host_values(step: Batch, parts: list[Batch]) -> None:
     """Give the step what `micro_batches` needs beside the tensors."""
     layout = vars(step)[EXTENTS].layout
     vars(step)[EXTENTS] = Extents(layout, np.concatenate([vars(part)[EXTENTS].tables for part in parts]))

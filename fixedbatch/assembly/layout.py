@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Collection, Iterator, NamedTuple
+from typing import Collection, Iterator, NamedTuple
 
 import torch
 
@@ -10,7 +10,7 @@ from ..errors import SchemaError
 from ..planning.budget import Budget
 from ..schema import paths
 from ..schema.axes import EXTRA, StoreKey
-from ..schema.fields import GRAPHS, OBJECT, Field, Schema
+from ..schema.fields import CPU, GRAPHS, Field, Schema
 from ..schema.paths import Path
 
 #: What an output is: a field, a mask, each row's graph, each graph's first row, or the graphs' indices.
@@ -36,7 +36,9 @@ class Layout:
         self.schema, self.budget = schema, budget
         #: Rows by axis, with the graph slots last.
         self.rows: list[int] = [*budget.rows.tolist(), budget.num_graphs]
-        self.outputs = list(self._pyg_outputs(follow_batch))
+        # As in PyG, what is added to a batch goes where the graphs' own tensors are.
+        self._device = next((field.device for field in schema.fields if field.device != CPU), CPU)
+        self.outputs = list(self._pyg_outputs(frozenset(follow_batch)))
         if masks:
             self.outputs += self._masks()
         if graph_ids:
@@ -49,18 +51,17 @@ class Layout:
                     "which a padded batch needs for itself.\nRename it, or leave it out with exclude_keys."
                 )
 
-    def __deepcopy__(self, memo: Any) -> Layout:
+    def __deepcopy__(self, memo: object) -> Layout:
         return self
 
     def _pyg_outputs(self, follow_batch: Collection[str]) -> Iterator[Output]:
         for store in self.schema.stores:
-            for number, field in enumerate(self.schema.fields):
-                if field.store == store.key:
-                    yield Output(VALUE, field, field.shape(self.rows[field.axis]), number)
-                    if field.path[0] in follow_batch:
-                        for role, suffix in ((ASSIGNMENT, "batch"), (POINTER, "ptr")):
-                            path = (f"{field.path[0]}_{suffix}", *field.path[1:])
-                            yield self._helper(role, store.key, path, field.axis, field.unit)
+            for number, field in self.schema.by_store[store.key]:
+                yield Output(VALUE, field, field.shape(self.rows[field.axis]), number)
+                if field.path[0] in follow_batch:
+                    for role, suffix in ((ASSIGNMENT, "batch"), (POINTER, "ptr")):
+                        path = (f"{field.path[0]}_{suffix}", *field.path[1:])
+                        yield self._helper(role, store.key, path, field.axis, field.unit)
             if store.assigned and store.nodes is not None:
                 yield self._helper(ASSIGNMENT, store.key, ("batch",), store.nodes)
                 yield self._helper(POINTER, store.key, ("ptr",), store.nodes)
@@ -72,8 +73,6 @@ class Layout:
         yield self._helper(MASK, None, ("graphs_mask",), GRAPHS)
 
     def _helper(self, role: str, store: StoreKey, path: Path, axis: int, unit: int = 1) -> Output:
-        # As in PyG, what is added to a batch goes where the graphs' own tensors are.
-        devices = (f.device for f in self.schema.fields if f.form != OBJECT and f.device.type != "cpu")
         dtype = torch.bool if role == MASK else torch.int64
-        field = Field(store, path, role, dtype, device=next(devices, torch.device("cpu")), axis=axis, unit=unit)
+        field = Field(store, path, role, dtype, device=self._device, axis=axis, unit=unit)
         return Output(role, field, (self.rows[GRAPHS] + 1,) if role == POINTER else field.shape(self.rows[axis]))

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 from torch import Tensor
 
 from ..schema import paths, pyg
 from ..schema.fields import OBJECT
-from ..sources.nested.tensors import map_leaves
+from ..sources.nested.tensors import T, map_leaves
 from ..sources.nested.tree import map_fields
 from .batch import EXTENTS, FixedSizeBatch, extents_in
 
 
-def micro_batches(step: Any) -> list[Any]:
+def micro_batches(step: T) -> list[T]:
     """The padded batches that a step holds end to end on dimension 0, as views. A plain batch gives itself."""
     found = extents_in(step)
     if not found:
@@ -23,7 +22,7 @@ def micro_batches(step: Any) -> list[Any]:
     return [map_fields(step, partial(_part, at, count, slots)) for at in range(count)]
 
 
-def _part(at: int, count: int, slots: int, field: Any) -> Any:
+def _part(at: int, count: int, slots: int, field: object) -> object:
     if isinstance(field, Tensor):
         return field.tensor_split(count)[at]
     if not isinstance(field, FixedSizeBatch):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from typing import Any, Callable
+from typing import Callable
 
 import numpy as np
 import torch
@@ -18,12 +18,13 @@ _CONTAINERS = (list, tuple, dict, set, bytearray, np.ndarray)
 
 def check_keys(schema: Schema, options: FixedSizeOptions) -> None:
     """Refuse a pad value that would have no effect."""
+    known = {name for field in schema.fields for name in field.names}
+    indices = {name for field in schema.fields if field.targets for name in field.names}
     for name in options.pad_values:
-        fields = [field for field in schema.fields if field.lookup({name: None})]
-        if not fields:
-            known = sorted({field.name for field in schema.fields})
-            raise ValueError(f"pad_values names {name!r}, which the batches lack.\nChoose among {known}.")
-        if any(field.targets for field in fields):
+        if name not in known:
+            keys = sorted({field.name for field in schema.fields})
+            raise ValueError(f"pad_values names {name!r}, which the batches lack.\nChoose among {keys}.")
+        if name in indices:
             raise ValueError(
                 f"pad_values names {name!r}, an index, whose padding must point at padding.\nLeave it out."
             )
@@ -43,7 +44,7 @@ def pad_rows(field: Field, schema: Schema, options: FixedSizeOptions, steps: int
     return torch.zeros(field.shape(1), dtype=field.dtype)
 
 
-def object_padding(field: Field, options: FixedSizeOptions) -> Callable[[list[Any], int], list[Any]]:
+def object_padding(field: Field, options: FixedSizeOptions) -> Callable[[list[object], int], list[object]]:
     """A function that pads a list of Python objects to a length, sharing no container with the dataset."""
     assert field.form == OBJECT
     found = field.lookup(options.pad_values) or field.lookup(options.pad_graph_defaults)
@@ -56,10 +57,10 @@ def object_padding(field: Field, options: FixedSizeOptions) -> Callable[[list[An
 
 
 class _ObjectPadding:
-    def __init__(self, value: Any, mutable: bool) -> None:
+    def __init__(self, value: object, mutable: bool) -> None:
         self.value, self.mutable = value, mutable or isinstance(value, _CONTAINERS)
 
-    def __call__(self, values: list[Any], length: int) -> list[Any]:
+    def __call__(self, values: list[object], length: int) -> list[object]:
         values = values + [self.value] * (length - len(values))
         return [copy.deepcopy(value) for value in values] if self.mutable else values
 
@@ -71,7 +72,7 @@ def _is_index_id_or_bool(field: Field) -> bool:
     return field.dtype == torch.bool or bool(field.targets or words & {"id", "ids", "idx", "index", "batch"})
 
 
-def cast_rows(field: Field, setting: str, value: Any) -> Tensor:
+def cast_rows(field: Field, setting: str, value: object) -> Tensor:
     try:
         wanted = value.detach().cpu() if isinstance(value, Tensor) else torch.as_tensor(np.asarray(value))
         rows = wanted.to(field.dtype)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copy
-from typing import Any, Iterator, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch_geometric.data.data import BaseData
 
-from ..schema import pyg
+from ..sources.nested.walk import DROP, walk
 from .batch import EXTENTS
 
 
@@ -23,44 +22,25 @@ class Spec(NamedTuple):
         return f"a {self.dtype} tensor of shape {list(self.shape)}"
 
 
-def static_part(graph: Any) -> Any:
+def static_part(graph: BaseData) -> BaseData:
     """A shallow copy with only tensors and numbers. A tracer would freeze the rest at the first batch's values."""
-    result = copy.copy(graph)
+    result = walk(graph, lambda leaf, _: leaf if isinstance(leaf, (Tensor, int, float)) else DROP)
     result.__dict__.pop(EXTENTS, None)
-    for held in pyg.contents(pyg.stores(result).values()):
-        kept = _static_values(held)
-        held.clear()
-        held.update(kept)
     return result
 
 
-def _static_values(values: dict[Any, Any]) -> dict[Any, Any]:
-    kept: dict[Any, Any] = {}
-    for key, value in values.items():
-        if type(value) is dict:
-            kept[key] = _static_values(value)
-        elif isinstance(value, (Tensor, int, float)) or (type(value) is list and value and torch.is_tensor(value[0])):
-            kept[key] = value
-    return kept
-
-
-def leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+def leaves(value: object, name: str) -> list[tuple[str, object]]:
     """Each tensor and plain value in nested containers and graphs, with the expression that reaches it.
 
-    A graph's tensors come in the order of `tensors_of`. Only its `static_part` counts.
+    The tensors come in the order of `tensors_of`. Of a graph, only its `static_part` counts.
     """
-    if isinstance(value, BaseData):
-        for key, held in pyg.attributes(value).items():
-            for attribute, inside in _static_values(held).items():
-                yield from leaves(inside, f"{name}.{attribute}" if key is None else f"{name}[{key!r}].{attribute}")
-    elif isinstance(value, (dict, list, tuple)):
-        for at, inside in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from leaves(inside, f"{name}[{at!r}]")
-    else:
-        yield name, value
+    found: list[tuple[str, object]] = []
+    static = walk(value, lambda leaf, _: static_part(leaf) if isinstance(leaf, BaseData) else leaf, BaseData)
+    walk(static, lambda leaf, at: found.append((str(at), leaf)), name=name)
+    return found
 
 
-def signature(value: Any, name: str) -> dict[str, Any]:
+def signature(value: object, name: str) -> dict[str, object]:
     """By name, the `Spec` of each tensor and each plain value itself."""
     return {
         at: Spec(tuple(leaf.shape), leaf.dtype) if isinstance(leaf, Tensor) else leaf
@@ -68,7 +48,7 @@ def signature(value: Any, name: str) -> dict[str, Any]:
     }
 
 
-def difference(first: dict[str, Any], now: dict[str, Any]) -> str | None:
+def difference(first: dict[str, object], now: dict[str, object]) -> str | None:
     """The first change between two signatures, in words."""
     for name in [*first, *now]:
         if name not in first or name not in now:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from torch import Tensor
+from torch_geometric.data import Batch
 
 from ..schema import paths, pyg
 from ..schema.fields import CAT, GRAPHS, OBJECT, Field
+from ..schema.pyg import Attributes
 from .batch import EXTENTS, Extents
 from .layout import GRAPH_IDS, MASK, POINTER, VALUE
 from .unpadded.separable import stock_batch
 
 
-def unpad(batch: Any) -> Any:
+def unpad(batch: Batch) -> Batch:
     """What `Batch.from_data_list` gives for the real graphs of a padded batch.
 
     Masks and `graph_ids` are left out. A tensor that you added is cut too, if its length is the budget of
@@ -27,7 +27,7 @@ def unpad(batch: Any) -> Any:
     return as_pyg(batch, padded=False)
 
 
-def extents_of(batch: Any) -> Extents:
+def extents_of(batch: object) -> Extents:
     """Those of one padded batch."""
     extents: Extents | None = getattr(batch, "__dict__", {}).get(EXTENTS)
     if extents is None:
@@ -39,14 +39,14 @@ def extents_of(batch: Any) -> Extents:
     return extents
 
 
-def as_pyg(batch: Any, padded: bool) -> Any:
+def as_pyg(batch: Batch, padded: bool) -> Batch:
     """A stock `Batch` that PyG can take apart, of the real graphs or, if `padded`, of every slot."""
     extents = extents_of(batch)
     layout, offsets = extents.layout, extents.offsets(0)
     offsets = extents.padded_offsets() if padded else offsets[:, : offsets[GRAPHS, -1] + 1].copy()
     stores = pyg.stores(batch)
     held = pyg.attributes(batch)
-    attributes: dict[Any, dict[str, Any]] = {key: {} for key in stores}
+    attributes: Attributes = {key: {} for key in stores}
     fields = []
     for role, field, _, _ in layout.outputs:
         if role not in (MASK, GRAPH_IDS) and field.path[0] in held.get(field.store, ()):

@@ -6,7 +6,7 @@ import dataclasses
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Collection, Iterator, Mapping, NamedTuple, TypeVar
+from typing import Any, Collection, Hashable, Iterator, Mapping, NamedTuple, TypeVar
 
 import torch
 
@@ -15,6 +15,7 @@ from .axes import EXTRA, NODE, Axis, StoreKey
 from .paths import Path
 
 T = TypeVar("T")
+CPU = torch.device("cpu")
 
 #: In place of an axis number: the graphs themselves. Tables by axis keep them in their last row.
 GRAPHS = -1
@@ -32,17 +33,17 @@ class Field:
     store: StoreKey
     path: Path
     form: str
-    dtype: Any = None
+    dtype: torch.dtype = None  # type: ignore[assignment]  # Only an object has none.
     outer: tuple[int, ...] = ()
     inner: tuple[int, ...] = ()
-    device: Any = None
+    device: torch.device = CPU
     axis: int = GRAPHS
     #: Rows for each step along the axis. Only a graph-level vector has other than one.
     unit: int = 1
     #: For an index, the axis that each element of `(*outer, *inner)` points into.
     targets: tuple[int, ...] = ()
     #: For an object, its class.
-    holds: Any = dataclasses.field(default=None, compare=False)
+    holds: type = dataclasses.field(default=object, compare=False)
 
     @property
     def name(self) -> str:
@@ -57,7 +58,7 @@ class Field:
         return len(self.outer)
 
     @property
-    def stored_dtype(self) -> Any:
+    def stored_dtype(self) -> torch.dtype:
         """That of its column. Python floats keep their precision there, and lose it in a batch, as in PyG."""
         return torch.float64 if (self.form, self.dtype) == (NUMBER, torch.float32) else self.dtype
 
@@ -77,10 +78,14 @@ class Field:
             if target != NOWHERE:
                 yield target, lanes[at // across, :, at % across]
 
-    def lookup(self, values: Mapping[Any, T]) -> tuple[Any, T] | None:
+    @property
+    def names(self) -> tuple[Hashable, ...]:
+        """The keys that mean this field in a user's dict, the most specific first."""
+        return (self.store, self.name), (self.store, self.path[0]), self.name, self.path[0]
+
+    def lookup(self, values: Mapping[Any, T]) -> tuple[Hashable, T] | None:
         """The most specific entry for this field in a dict by key, or by `(type, key)`."""
-        names = ((self.store, self.name), (self.store, self.path[0]), self.name, self.path[0])
-        return next(((name, values[name]) for name in names if name in values), None)
+        return next(((name, values[name]) for name in self.names if name in values), None)
 
 
 class Store(NamedTuple):
@@ -104,8 +109,16 @@ class Schema:
     axes: tuple[Axis, ...]
     fields: tuple[Field, ...]
 
-    def __deepcopy__(self, memo: Any) -> Schema:
+    def __deepcopy__(self, memo: object) -> Schema:
         return self
+
+    @cached_property
+    def by_store(self) -> dict[StoreKey, list[tuple[int, Field]]]:
+        """Each store's fields, with their numbers."""
+        found: dict[StoreKey, list[tuple[int, Field]]] = {store.key: [] for store in self.stores}
+        for number, field in enumerate(self.fields):
+            found[field.store].append((number, field))
+        return found
 
     def without(self, keys: Collection[str]) -> tuple[Schema, list[int], list[int]]:
         """The schema less some keys, and the numbers of the fields and the axes that remain."""
@@ -113,13 +126,16 @@ class Schema:
         fields = [self.fields[at] for at in kept]
         used = {store.nodes for store in self.stores}.union(*((f.axis, *f.targets) for f in fields))
         axes = [at for at in range(len(self.axes)) if at in used]
-        number: dict[Any, Any] = {None: None, GRAPHS: GRAPHS, NOWHERE: NOWHERE}
+        number: dict[int | None, Any] = {None: None, GRAPHS: GRAPHS, NOWHERE: NOWHERE}
         number.update({old: new for new, old in enumerate(axes)})
+        pointed = {target for field in fields for target in field.targets}
+        along: dict[int, list[str]] = {}
+        for field in fields:
+            along.setdefault(field.axis, []).append(field.name)
 
         def renamed(at: int) -> Axis:
-            axis, names = self.axes[at], tuple(field.name for field in fields if field.axis == at)
-            pointed = any(at in field.targets for field in fields)
-            axis = axis._replace(spare=1 + ("pos" in names) if axis.kind == NODE else int(pointed))
+            axis, names = self.axes[at], tuple(along.get(at, ()))
+            axis = axis._replace(spare=1 + ("pos" in names) if axis.kind == NODE else int(at in pointed))
             return axis._replace(keys=names) if axis.kind == EXTRA and names else axis
 
         schema = Schema(

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import math
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from typing import Any, Collection, Mapping
+from typing import Any, Collection, Hashable, Mapping
 
 import numpy as np
 import torch
 from torch_geometric.data import Data, HeteroData
+from torch_geometric.data.data import BaseData
 
 from ..errors import SchemaError
 from . import paths, pyg, sampled
 from .axes import EDGE, EXTRA, NODE, Axis, StoreKey
+from .dtypes import INDEX_DTYPES
 from .fields import CAT, GRAPHS, NOWHERE, Field, Schema
 from .survey import SeenField, SeenStore, Survey, increments
 
 GRAPH = "graph"
-_INDEX_DTYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
 @dataclass(eq=False)
@@ -29,11 +32,12 @@ class _Group:
     store: StoreKey
     lengths: np.ndarray
     members: list[SeenField] = field(default_factory=list)
+    stems: set[str] = field(default_factory=set)
     #: The name of an axis that is pointed into, but has no field along it.
     name: str = ""
 
 
-def infer(survey: Survey, axes: Mapping[Any, str], ragged: Collection[Any] = ()) -> Schema:
+def infer(survey: Survey, axes: Mapping[Any, str], ragged: Collection[Hashable] = ()) -> Schema:
     """Find the axes.
 
     Args:
@@ -44,12 +48,17 @@ def infer(survey: Survey, axes: Mapping[Any, str], ragged: Collection[Any] = ())
 
 
 class _Inference:
-    def __init__(self, survey: Survey, axes: Mapping[Any, str], ragged: Collection[Any]) -> None:
+    def __init__(self, survey: Survey, axes: Mapping[Any, str], ragged: Collection[Hashable]) -> None:
         self.survey, self.chosen, self.ragged = survey, axes, dict.fromkeys(ragged)
         if any((sampled.SEEDS,) in store.fields for store in survey.stores.values()):
             self.ragged.update(dict.fromkeys(sampled.RAGGED))
         self.groups: list[_Group] = []
         self.group_of: dict[int, _Group] = {}
+        #: The groups by what they are looked up by, so that no field needs a search through all of them.
+        self.by_lengths: dict[bytes, list[_Group]] = defaultdict(list)
+        self.axes_by_lengths: dict[tuple[StoreKey, bytes], list[_Group]] = defaultdict(list)
+        self.by_kind: dict[tuple[str, StoreKey], _Group] = {}
+        self.by_member: dict[tuple[str, StoreKey], _Group] = {}
 
     def schema(self) -> Schema:
         every = list(self.survey.fields())
@@ -66,7 +75,11 @@ class _Inference:
             if group.kind == GRAPH and group in pointed:
                 group.kind = EXTRA
         ragged = [g for kind in (NODE, EDGE, EXTRA) for g in self.groups if g.kind == kind]
-        number: dict[Any, int] = {NOWHERE: NOWHERE, GRAPHS: GRAPHS, **{g: at for at, g in enumerate(ragged)}}
+        number: dict[_Group | int | None, int] = {
+            NOWHERE: NOWHERE,
+            GRAPHS: GRAPHS,
+            **{g: at for at, g in enumerate(ragged)},
+        }
 
         fields = []
         for seen, each in zip(every, targets):
@@ -81,11 +94,16 @@ class _Inference:
         return Schema(self.survey.data_class, tuple(stores), tuple(axes), tuple(fields))
 
     def _find(self, kind: str, store: StoreKey) -> _Group | None:
-        return next((group for group in self.groups if (group.kind, group.store) == (kind, store)), None)
+        return self.by_kind.get((kind, store))
 
     def _new(self, kind: str, store: StoreKey, lengths: np.ndarray, name: str = "") -> _Group:
-        self.groups.append(_Group(kind, store, lengths, name=name))
-        return self.groups[-1]
+        group = _Group(kind, store, lengths, name=name)
+        self.groups.append(group)
+        self.by_kind.setdefault((kind, store), group)
+        self.by_lengths[_digest(lengths)].append(group)
+        if kind != GRAPH:
+            self.axes_by_lengths[store, _digest(lengths)].append(group)
+        return group
 
     def _group_store(self, key: StoreKey, store: SeenStore) -> None:
         if store.counts is not None:
@@ -99,6 +117,8 @@ class _Inference:
         for seen in sorted(store.fields.values(), key=lambda s: (self._follows(s), not _points(s))):
             group = self.group_of[id(seen)] = self._choose(seen, store)
             group.members.append(seen)
+            group.stems.add(_stem(seen.field.name))
+            self.by_member[seen.field.name, key] = group
 
     def _choice(self, seen: SeenField) -> str | None:
         found = seen.field.lookup(self.chosen)
@@ -114,19 +134,17 @@ class _Inference:
             if choice not in (None, GRAPH):
                 raise SchemaError(f"axes puts {seen.field.label} on {choice!r}, but it is one value a graph.")
             return self._new(GRAPH, key, lengths)
-        own = [group for group in self.groups if group.store == key]
-        if choice not in (None, name):
-            for group in own:
-                if choice == group.kind or any(choice == member.field.name for member in group.members):
-                    return group
+        if choice is not None and choice != name:
+            if group := self._find(choice, key) or self.by_member.get((choice, key)):
+                return group
             raise SchemaError(
                 f"axes puts {seen.field.label} on {choice!r}, which is no axis here.\n"
                 f"Choose 'graph', 'node', 'edge', the key of an attribute whose axis it shares, or {name!r}."
             )
-        alike = [group for group in own if np.array_equal(group.lengths, lengths)]
-        further = [group for group in alike if group.kind == EXTRA]
         if choice == name:
             return self._new(EXTRA, key, lengths)
+        alike = self.axes_by_lengths[key, _digest(lengths)]
+        further = [group for group in alike if group.kind == EXTRA]
         usual = self._find(_usual_axis(name, store), key)
         if usual and (usual in alike or self._is_malformed(seen, usual)):
             return usual
@@ -135,7 +153,7 @@ class _Inference:
 
         constant = bool((lengths == lengths[0]).all())
         # Beside `edge_label_index`, `edge_label` shares its axis even where nothing else shows that.
-        kin = [g for g in further if any(_stem(m.field.name) == _stem(name) for m in g.members)]
+        kin = [group for group in further if _stem(name) in group.stems]
         if kin:
             return kin[0]
         if constant and lengths[0] == 1:
@@ -159,20 +177,20 @@ class _Inference:
         stock = self.survey.data_class in (Data, HeteroData)
         return stock or bool((seen.lengths == usual.lengths).mean() > 0.9)
 
-    def _targets(self, seen: SeenField) -> list[Any]:
+    def _targets(self, seen: SeenField) -> list[_Group | int]:
         """The group that each element of a row points into."""
         field = seen.field
         if not _points(seen) or field.width == 0:
             return []
-        if field.dtype not in _INDEX_DTYPES:
+        if field.dtype not in INDEX_DTYPES:
             raise SchemaError(
                 f"PyG shifts {field.label} as an index, going by its name, but in graph {seen.witness} it has "
                 f"dtype {field.dtype}.\nGive it an integer dtype; or, if it is no index, rename it or make "
                 "__inc__ return 0 for it."
             )
         if seen.increments is not None:
-            found = [self._target_of(seen, at) for at in range(seen.increments.shape[1])]
-            return found * (field.width // len(found))
+            targets = [self._target_of(seen, at) for at in range(seen.increments.shape[1])]
+            return targets * (field.width // len(targets))
         if len(seen.aims) == 2 and field.outer[-1:] != (2,) and not seen.blank:
             raise SchemaError(
                 f"PyG shifts {field.label} as pairs of nodes, but in graph {seen.witness} it does not have two "
@@ -187,13 +205,14 @@ class _Inference:
             )
         return [NOWHERE if group is None else group for group in found] * math.ceil(field.width / len(found))
 
-    def _target_of(self, seen: SeenField, component: int) -> Any:
+    def _target_of(self, seen: SeenField, component: int) -> _Group | int:
         assert seen.increments is not None
         steps = seen.increments[:, component]
         if not steps.any():
             return NOWHERE
-        alike = [group for group in self.groups if np.array_equal(group.lengths, steps)]
-        alike.sort(key=lambda group: (group.kind == GRAPH, group.store != seen.field.store))
+        alike = sorted(
+            self.by_lengths[_digest(steps)], key=lambda group: (group.kind == GRAPH, group.store != seen.field.store)
+        )
         if len(alike) == 1 and alike[0].kind != GRAPH:
             return alike[0]
         for group in alike:
@@ -221,9 +240,13 @@ class _Inference:
         return bool(_step(after, seen.field)[component] == _step(before, seen.field)[component] + 1)
 
 
-def _step(graph: Any, field: Field) -> np.ndarray:
+def _step(graph: BaseData, field: Field) -> np.ndarray:
     store = pyg.stores(graph)[field.store]
     return np.broadcast_to(increments(field, [graph], [store], [paths.get(store, field.path)])[0], field.width)
+
+
+def _digest(lengths: np.ndarray) -> bytes:
+    return hashlib.sha256(np.ascontiguousarray(lengths, np.int64).data).digest()
 
 
 def _points(seen: SeenField) -> bool:

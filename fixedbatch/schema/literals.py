@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ import torch
 DTYPES = {str(value): value for value in vars(torch).values() if isinstance(value, torch.dtype)}
 
 
-def encode(value: Any, where: str) -> Any:
+def encode(value: object, where: str) -> object:
     """What JSON has stays as it is, and all else becomes `{kind: contents}`. `where` is for the error."""
     if isinstance(value, np.generic) and value.dtype.kind in "biufU":
         return {"scalar": [value.dtype.str, encode(value.item(), where)]}
@@ -19,7 +19,7 @@ def encode(value: Any, where: str) -> Any:
         return {"float": repr(value)}
     if value is None or isinstance(value, (bool, int, float, str)):
         return value
-    if type(value) in (list, tuple):
+    if type(value) is list or type(value) is tuple:
         items = [encode(item, where) for item in value]
         return items if type(value) is list else {"tuple": items}
     if isinstance(value, dict):
@@ -36,7 +36,7 @@ def encode(value: Any, where: str) -> Any:
     )
 
 
-def decode(value: Any) -> Any:
+def decode(value: object) -> Any:
     if isinstance(value, list):
         return [decode(item) for item in value]
     if not isinstance(value, dict):
@@ -45,7 +45,7 @@ def decode(value: Any) -> Any:
     return _DECODERS[kind](decode(contents))
 
 
-_DECODERS: dict[str, Any] = {
+_DECODERS: dict[str, Callable[..., object]] = {
     "float": float,
     "tuple": tuple,
     "dict": dict,
@@ -56,7 +56,7 @@ _DECODERS: dict[str, Any] = {
 }
 
 
-def same(one: Any, other: Any) -> bool:
+def same(one: object, other: object) -> bool:
     """Equality that looks inside dicts and tensors, and for which NaN equals NaN."""
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(same(one[key], other[key]) for key in one)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, Sequence
+from typing import Sequence
 
 import numpy as np
 import torch
@@ -60,11 +60,12 @@ def _merge_field(parts: list[SeenField | None], counts: list[int]) -> SeenField:
         if field.form == NUMBER:
             field = replace(field, dtype=torch.promote_types(field.dtype, other.field.dtype))
     lengths = _join([part.lengths if part else None for part in parts], counts)
+    assert lengths is not None
     steps = _join([part.increments if part else None for part in parts], counts)
     return replace(first, field=field, lengths=lengths, increments=steps)
 
 
-def _join(parts: list[np.ndarray | None], counts: list[int]) -> Any:
+def _join(parts: list[np.ndarray | None], counts: list[int]) -> np.ndarray | None:
     """Concatenate, with zeros for the parts that are `None`."""
     shapes = [part.shape[1:] for part in parts if part is not None]
     if not shapes:

@@ -20,7 +20,7 @@ def get(container: Any, path: Path) -> Any:
     return container
 
 
-def put(container: Any, path: Path, value: Any) -> None:
+def put(container: Any, path: Path, value: object) -> None:
     """Store a value, making the dicts and lists on the way. A list must be filled in order."""
     if len(path) == 1 and type(container) is dict:
         container[path[0]] = value

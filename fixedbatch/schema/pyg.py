@@ -6,20 +6,25 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any, Iterable, Mapping, Sequence
+from typing import Any, Dict, Iterable, Mapping, Sequence
 
 from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData, InMemoryDataset
+from torch_geometric.data.data import BaseData
 from torch_geometric.data.separate import separate
 from torch_geometric.data.storage import E_KEYS, N_KEYS, BaseStorage, EdgeStorage, GlobalStorage, NodeStorage
 
 from .axes import StoreKey
 
+#: The users' own values in each store of a graph, by key.
+Attributes = Dict[StoreKey, Dict[str, Any]]
+#: The offsets of an `InMemoryDataset`, nested as its attributes are.
+Slices = Dict[StoreKey, Any]
 #: The keys from which PyG counts nodes and edges.
 NODE_KEYS, EDGE_KEYS = frozenset(N_KEYS), frozenset(E_KEYS)
 
 
-def stores(graph: Any) -> dict[StoreKey, Any]:
+def stores(graph: BaseData) -> dict[StoreKey, BaseStorage]:
     """A graph's stores by type, in PyG's order."""
     state = graph.__dict__
     if "_store" in state:
@@ -27,7 +32,7 @@ def stores(graph: Any) -> dict[StoreKey, Any]:
     return {None: state["_global_store"], **state["_node_store_dict"], **state["_edge_store_dict"]}
 
 
-def stores_of_type(graphs: Sequence[Any], key: StoreKey) -> list[Any]:
+def stores_of_type(graphs: Sequence[BaseData], key: StoreKey) -> list[BaseStorage]:
     """One store from each graph of one class, or `None` where it lacks the type."""
     if key is None:
         name = "_store" if "_store" in graphs[0].__dict__ else "_global_store"
@@ -36,17 +41,17 @@ def stores_of_type(graphs: Sequence[Any], key: StoreKey) -> list[Any]:
     return [graph.__dict__[name].get(key) for graph in graphs]
 
 
-def count_types(graphs: Sequence[Any]) -> int:
+def count_types(graphs: Sequence[BaseData]) -> int:
     """The node and edge stores of heterogeneous graphs, added up."""
     return sum([len(g.__dict__["_node_store_dict"]) + len(g.__dict__["_edge_store_dict"]) for g in graphs])
 
 
-def contents(group: Iterable[Any]) -> list[dict[str, Any]]:
+def contents(group: Iterable[BaseStorage | None]) -> list[dict[str, Any]]:
     """The dict behind each store; an empty one for `None`."""
     return [{} if store is None else store.__dict__["_mapping"] for store in group]
 
 
-def attributes(graph: Any) -> dict[StoreKey, dict[str, Any]]:
+def attributes(graph: BaseData) -> Attributes:
     """The dict behind each of a graph's stores, by type."""
     found = stores(graph)
     return dict(zip(found, contents(found.values())))
@@ -61,7 +66,7 @@ def counting_key(attributes: Mapping[str, Any]) -> str | None:
 
 def stock_targets(cls: type, store: StoreKey, key: str) -> tuple[StoreKey, ...] | None:
     """The node types that `key` points into by PyG's own `__inc__`; `None` if only a call can tell."""
-    base: Any = HeteroData if issubclass(cls, HeteroData) else Data
+    base = HeteroData if issubclass(cls, HeteroData) else Data
     if "batch" in key or any(getattr(cls, n, None) is not getattr(base, n) for n in ("__inc__", "num_nodes")):
         return None
     if base is Data:
@@ -69,14 +74,14 @@ def stock_targets(cls: type, store: StoreKey, key: str) -> tuple[StoreKey, ...] 
     return (store[0], store[2]) if isinstance(store, tuple) and "index" in key else ()
 
 
-def blank_state(cls: type) -> dict[str, Any]:
+def blank_state(cls: type) -> dict[str, object]:
     """The instance dict of an empty graph of this class, made as PyG makes an empty batch."""
     return dict(Batch(_base_cls=cls).__dict__)
 
 
-def new_graph(cls: Any, blank: dict[str, Any], attributes: dict[StoreKey, dict[str, Any]]) -> Any:
+def new_graph(cls: type, blank: dict[str, Any], attributes: Attributes) -> BaseData:
     """An instance of `cls` that adopts the dicts in `attributes` as its stores."""
-    graph = object.__new__(cls)
+    graph: BaseData = object.__new__(cls)
     state, parent = graph.__dict__, weakref.ref(graph)
     state.update(blank)
     if "_store" in state:
@@ -99,10 +104,10 @@ def new_graph(cls: Any, blank: dict[str, Any], attributes: dict[StoreKey, dict[s
 
 
 def make_separable(
-    batch: Any,
+    batch: Batch,
     count: int,
-    slices: dict[StoreKey, dict[str, Any]],
-    increments: dict[StoreKey, dict[str, Any]],
+    slices: Attributes,
+    increments: Attributes,
     node_counts: dict[StoreKey, list[int]],
 ) -> None:
     """Record on a batch what `to_data_list` needs to take it apart."""
@@ -112,22 +117,22 @@ def make_separable(
         stores(batch)[key]._num_nodes = counts
 
 
-def _by_store(values: dict[StoreKey, dict[str, Any]]) -> dict[Any, Any]:
-    return {**values[None], **{key: value for key, value in values.items() if key is not None}}
+def _by_store(values: Attributes) -> Slices:
+    return dict([*values[None].items(), *((key, value) for key, value in values.items() if key is not None)])
 
 
-def collated(dataset: Any) -> tuple[Any, Any] | None:
+def collated(dataset: object) -> tuple[BaseData, Slices] | None:
     """The one large graph inside an `InMemoryDataset`, and the offsets that cut it up."""
     state = vars(dataset) if isinstance(dataset, InMemoryDataset) else {}
     return (state["_data"], state["slices"]) if state.get("_data") is not None and state.get("slices") else None
 
 
-def cut_out(whole: Any, slices: Any, index: int) -> Any:
+def cut_out(whole: BaseData, slices: Slices, index: int) -> BaseData:
     """A graph of an `InMemoryDataset`, without its cache, which edits leave stale."""
     slices = {**{key: {} for key in stores(whole)}, **slices}  # A type may have nothing but `num_nodes`.
     return separate(cls=type(whole), batch=whole, idx=index, slice_dict=slices, decrement=False)
 
 
-def stated_node_counts(store: Any) -> Sequence[int] | None:
+def stated_node_counts(store: BaseStorage) -> Sequence[int] | None:
     """Each graph's `num_nodes` in a collated store, where they were set by hand."""
     return store.__dict__.get("_num_nodes")

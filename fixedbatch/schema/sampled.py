@@ -6,11 +6,13 @@ import copy
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch_geometric.data import Batch
 from torch_geometric.data.data import BaseData
 
 from ..errors import SchemaError
 from . import pyg
+from .axes import StoreKey
 
 SEEDS = "seeds_mask"
 #: Python numbers that differ from batch to batch.
@@ -21,7 +23,7 @@ TRIPLETS = ("src_index", "dst_pos_index", "dst_neg_index")
 RAGGED = ("input_id", "seed_time", "edge_label", "edge_label_time", *TRIPLETS)
 
 
-def graphs_in(item: Any) -> list[Any]:
+def graphs_in(item: object) -> list[BaseData]:
     """The graphs in something that a loader yields, with seeds marked and varying counts taken off."""
     if isinstance(item, Batch) and hasattr(item, "_slice_dict"):
         return item.to_data_list()
@@ -35,15 +37,15 @@ def graphs_in(item: Any) -> list[Any]:
     return [_mark_seeds(copy.copy(item))] if is_sampled(item) else [item]
 
 
-def is_sampled(graph: Any) -> bool:
+def is_sampled(graph: BaseData) -> bool:
     return any("input_id" in held for held in pyg.contents(pyg.stores(graph).values()))
 
 
-def _mark_seeds(graph: Any) -> Any:
+def _mark_seeds(graph: BaseData) -> Any:
     stores = pyg.stores(graph)
     held = pyg.attributes(graph)
 
-    def mark(key: Any, rows: Any) -> None:
+    def mark(key: StoreKey, rows: Tensor | slice) -> None:
         if SEEDS not in held[key]:
             like = held[key].get("n_id")
             count, device = (stores[key].num_nodes, None) if like is None else (len(like), like.device)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Collection, Iterator
+from typing import Any, Collection, Iterator, Union
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Batch, HeteroData
 from torch_geometric.data.data import BaseData
+from torch_geometric.data.storage import BaseStorage
 from torch_geometric.typing import SparseTensor, TensorFrame
 
 from ..errors import SchemaError
@@ -21,6 +22,8 @@ from .paths import Path, Position
 
 #: In a converted store's instance dict: by key, its axis and what it points into, which names need not tell.
 ROLES = "_roles"
+#: What messages call some graphs: their indices in the dataset.
+Ids = Union["Sequence[int]", np.ndarray]
 ALIKE = "Make the graphs agree, or leave the attribute out with exclude_keys."
 
 
@@ -58,13 +61,13 @@ class Survey:
     ids: np.ndarray
     stores: dict[StoreKey, SeenStore]
     #: A graph with the most types, to try its `__inc__` on.
-    example: Any = None
+    example: BaseData | None = None
 
     def fields(self) -> Iterator[SeenField]:
         return (seen for store in self.stores.values() for seen in store.fields.values())
 
 
-def survey(graphs: Sequence[Any], ids: Any, exclude: Collection[str]) -> Survey:
+def survey(graphs: Sequence[BaseData], ids: Ids, exclude: Collection[str]) -> Survey:
     """Look at some graphs, and insist that they agree on keys, dtypes and widths."""
     ids = np.asarray(ids, dtype=np.int64)
     _check_classes(graphs, ids)
@@ -83,7 +86,7 @@ def ignored_keys(store: Store, exclude: Collection[str]) -> set[str]:
     return {"num_nodes", "ptr", *exclude, *(["batch"] if store.assigned else [])}
 
 
-def node_counts(stores: Sequence[Any], counted_by: str | None) -> list[Any]:
+def node_counts(stores: Sequence[BaseStorage], counted_by: str | None) -> list[int]:
     """`store.num_nodes` of each store, and 0 for a missing one."""
     counts = []
     for store, held in zip(stores, pyg.contents(stores)):
@@ -94,7 +97,9 @@ def node_counts(stores: Sequence[Any], counted_by: str | None) -> list[Any]:
     return counts
 
 
-def increments(field: Field, graphs: Sequence[Any], stores: Sequence[Any], values: Sequence[Any]) -> np.ndarray:
+def increments(
+    field: Field, graphs: Sequence[BaseData], stores: Sequence[BaseStorage], values: Sequence[object]
+) -> np.ndarray:
     """What `__inc__` returns, graphs by the elements of `(*outer, *inner)`; one column if all are alike."""
     key = paths.rule_key(field.path)
     steps = [graph.__inc__(key, value, store) for graph, store, value in zip(graphs, stores, values)]
@@ -109,7 +114,7 @@ def increments(field: Field, graphs: Sequence[Any], stores: Sequence[Any], value
     return np.broadcast_to(table, (len(table), *shape)).reshape(len(table), -1).astype(np.int64)
 
 
-def form_of(value: Any) -> str:
+def form_of(value: object) -> str:
     """How PyG collates a value. `CAT` stands for any tensor."""
     if isinstance(value, Tensor):
         return CAT
@@ -117,8 +122,8 @@ def form_of(value: Any) -> str:
         return NUMBER
     if isinstance(value, Mapping) and value:
         return "dict"
-    nested = isinstance(value, Sequence) and not isinstance(value, str) and value
-    return "list" if nested and isinstance(value[0], (Tensor, SparseTensor)) else OBJECT
+    first = value[0] if isinstance(value, Sequence) and not isinstance(value, str) and value else None
+    return "list" if isinstance(first, (Tensor, SparseTensor)) else OBJECT
 
 
 def summary(field: Field) -> str:
@@ -134,6 +139,7 @@ def differ(what: str, one: int, one_has: object, other: int, other_has: object) 
 
 
 def check_keys(store: StoreKey, one: int, keys: Collection[Path], other: int, others: Collection[Path]) -> None:
+    keys, others = dict.fromkeys(keys), dict.fromkeys(others)
     for path in (*keys, *others):
         if (path in keys) != (path in others):
             states = ("present", "missing") if path in keys else ("missing", "present")
@@ -146,7 +152,7 @@ def class_error(index: int, cls: type, expected: type) -> SchemaError:
     )
 
 
-def _check_classes(graphs: Sequence[Any], ids: np.ndarray) -> None:
+def _check_classes(graphs: Sequence[BaseData], ids: np.ndarray) -> None:
     for index, graph in zip(ids, graphs):
         if not isinstance(graph, BaseData) or isinstance(graph, Batch):
             way = "Split it with to_data_list()" if isinstance(graph, Batch) else "Convert it to one"
@@ -156,7 +162,7 @@ def _check_classes(graphs: Sequence[Any], ids: np.ndarray) -> None:
 
 
 def _survey_store(
-    key: StoreKey, graphs: list[Any], stores: list[Any], ids: np.ndarray, exclude: Collection[str]
+    key: StoreKey, graphs: list[BaseData], stores: list[BaseStorage], ids: np.ndarray, exclude: Collection[str]
 ) -> SeenStore:
     held = pyg.contents(stores)
     store, counts = Store(key), None
@@ -214,7 +220,7 @@ def _leaves(store: StoreKey, path: Path, values: list[Any], ids: np.ndarray) -> 
 
 
 def _survey_field(
-    store: StoreKey, path: Path, values: list[Any], graphs: list[Any], stores: list[Any], ids: np.ndarray
+    store: StoreKey, path: Path, values: list[Any], graphs: list[BaseData], stores: list[BaseStorage], ids: np.ndarray
 ) -> SeenField:
     form, label, ones = form_of(values[0]), paths.describe(store, path), np.ones(len(values), dtype=np.int64)
     if form == NUMBER:
@@ -223,7 +229,7 @@ def _survey_field(
         except (OverflowError, RuntimeError, ValueError) as error:
             index = ids[values.index(max(values, key=abs))]
             raise SchemaError(f"In graph {index}, {label} does not fit 64 bits.\nStore it as a string.") from error
-        return SeenField(Field(store, path, NUMBER, dtype, device=torch.device("cpu")), ids[0], ones)
+        return SeenField(Field(store, path, NUMBER, dtype), ids[0], ones)
     for index, value in zip(ids, values):
         dense = form == OBJECT or (value.layout is torch.strided and not value.is_nested and not value.is_quantized)
         if not dense or isinstance(value, (SparseTensor, TensorFrame)):
@@ -262,7 +268,7 @@ def _survey_field(
     return SeenField(field, ids[first], lengths, blank=field.form == CAT and kinds[first][0] == (0,))
 
 
-def _survey_targets(seen: SeenField, graphs: list[Any], stores: list[Any], values: list[Any]) -> None:
+def _survey_targets(seen: SeenField, graphs: list[BaseData], stores: list[BaseStorage], values: list[Any]) -> None:
     field = seen.field
     if field.path[0] in _roles(stores[0]):
         seen.role, target = _roles(stores[0])[field.path[0]]
@@ -289,22 +295,22 @@ def _survey_targets(seen: SeenField, graphs: list[Any], stores: list[Any], value
     seen.increments = table if table.any() else None
 
 
-def _roles(store: Any) -> dict[str, Any]:
+def _roles(store: BaseStorage) -> dict[str, tuple[str | None, str | int | None]]:
     return vars(store).get(ROLES, {})
 
 
 def _spread(seen: SeenStore, at: list[int], count: int) -> SeenStore:
     """Give the graphs that lack a type no rows of it."""
 
-    def widen(values: Any) -> Any:
-        if values is None:
-            return None
+    def widen(values: np.ndarray) -> np.ndarray:
         wide = np.zeros((count, *values.shape[1:]), dtype=np.int64)
         wide[at] = values
         return wide
 
     fields = {
-        path: replace(each, lengths=widen(each.lengths), increments=widen(each.increments))
+        path: replace(
+            each, lengths=widen(each.lengths), increments=None if each.increments is None else widen(each.increments)
+        )
         for path, each in seen.fields.items()
     }
-    return replace(seen, counts=widen(seen.counts), fields=fields)
+    return replace(seen, counts=None if seen.counts is None else widen(seen.counts), fields=fields)

@@ -19,7 +19,7 @@ _FIRST_CHUNKS = 5
 
 
 def chunks_of(
-    dataset: Any, exclude: Collection[str], axes: Mapping[Any, str], schema: Schema | None, progress_bar: bool | None
+    dataset: object, exclude: Collection[str], axes: Mapping[Any, str], schema: Schema | None, progress_bar: bool | None
 ) -> Iterator[Columns]:
     """Without a `schema`, that of the first graphs is used."""
     count = length_of(dataset)
@@ -37,7 +37,9 @@ def _cut(columns: Columns) -> Iterator[Columns]:
         yield from map(columns.take, np.split(ids, np.flatnonzero(np.diff(chunk)) + 1))
 
 
-def _read(dataset: Any, exclude: Collection[str], axes: Mapping[Any, str], schema: Schema | None) -> Iterator[Columns]:
+def _read(
+    dataset: object, exclude: Collection[str], axes: Mapping[Any, str], schema: Schema | None
+) -> Iterator[Columns]:
     chunks = in_chunks(graphs_of(dataset))
     first = list(itertools.islice(chunks, _FIRST_CHUNKS))
     found = scan((graph for graphs, _ in first for graph in graphs), None, exclude, False)

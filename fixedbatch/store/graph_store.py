@@ -6,6 +6,9 @@ import os
 from pathlib import Path
 from typing import Any, Callable, Collection, Iterable, Mapping
 
+from torch.utils.data import Dataset
+from torch_geometric.data.data import BaseData
+
 from ..errors import SchemaError
 from ..schema.fields import Schema
 from ..sources.columnar.dataset import ColumnarDataset
@@ -29,7 +32,7 @@ class GraphStore(ColumnarDataset):
     @classmethod
     def from_dataset(
         cls,
-        dataset: Any,
+        dataset: Iterable[BaseData] | Dataset[BaseData],
         *,
         exclude_keys: Collection[str] | None = None,
         axes: Mapping[Any, str] | None = None,
@@ -49,7 +52,7 @@ class GraphStore(ColumnarDataset):
     @classmethod
     def write(
         cls,
-        graphs: Iterable[Any],
+        graphs: Iterable[BaseData] | Dataset[BaseData],
         path: str | os.PathLike[str],
         *,
         overwrite: bool = False,
@@ -81,7 +84,7 @@ class GraphStore(ColumnarDataset):
         path: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
         *,
         data_class: type | None = None,
-        transform: Callable[[Any], Any] | None = None,
+        transform: Callable[[BaseData], object] | None = None,
     ) -> GraphStore:
         """Map a store into memory, or several, in order, as one.
 
@@ -107,10 +110,10 @@ class GraphStore(ColumnarDataset):
         twin.__dict__.update(self.__dict__)
         return twin
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "columns": None if self._shards else self.columns}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         self.__dict__.update(state)
         if self._shards:
             for shard in self._shards:

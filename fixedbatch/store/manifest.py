@@ -6,7 +6,7 @@ import json
 import re
 import zlib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch_geometric.data import Data, HeteroData
 
@@ -64,11 +64,11 @@ def damaged(file: Path, how: str) -> StoreError:
     return StoreError(f"{file} is damaged ({how}).\nRestore it from a copy, or write the store again.")
 
 
-def _checksum(body: dict[str, Any]) -> int:
+def _checksum(body: dict[str, object]) -> int:
     return zlib.crc32(json.dumps(body, sort_keys=True).encode())
 
 
-def _data_class(body: dict[str, Any], given: type | None, file: Path) -> type:
+def _data_class(body: dict[str, object], given: type | None, file: Path) -> type:
     base = HeteroData if body["heterogeneous"] else Data
     if given is None and body["class"] != base.__name__:
         raise StoreError(

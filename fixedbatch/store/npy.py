@@ -9,7 +9,6 @@ import warnings
 import zlib
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -20,10 +19,7 @@ from .manifest import damaged
 
 #: The header has a fixed size, so that it can be written last.
 HEADER_BYTES = 256
-_BLOCK_BYTES = 1 << 24
-#: Torch's mapping holds no file descriptor, which matters with many shards. But the system counts it as
-#: memory that may be written, and refuses one that is very large.
-_LARGE_BYTES = 1 << 30
+_BLOCK_BYTES = 1 << 20
 
 
 def _header(dtype: torch.dtype, shape: tuple[int, ...]) -> bytes:
@@ -51,7 +47,7 @@ class ArrayWriter:
         self.rows += tensor.size(len(self._outer))
         if tensor.numel():
             lanes = tensor.detach().cpu().flatten().contiguous().view(torch.uint8).view(self._lanes, -1).numpy()
-            self._write(lanes[0])
+            self._write(lanes[0].data)
             if self._outer:
                 self._spill.write(lanes[1:].data)
                 self._pieces.append(lanes.shape[1])
@@ -71,7 +67,7 @@ class ArrayWriter:
         os.fsync(self._file.fileno())
         return [size, self._checksum]
 
-    def _write(self, data: Any) -> None:
+    def _write(self, data: bytes | memoryview) -> None:
         self._file.write(data)
         self._checksum = zlib.crc32(data, self._checksum)
 
@@ -87,8 +83,11 @@ def check(path: Path, checksum: int) -> None:
         raise damaged(path, "its checksum does not match")
 
 
-def map_array(path: Path, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
-    """The file as a tensor that must not be written to, if it has exactly this dtype and shape."""
+def open_array(path: Path, dtype: torch.dtype, shape: tuple[int, ...], mapped_from: int) -> Tensor:
+    """The file as a tensor that must not be written to, if it has exactly this dtype and shape.
+
+    A file of fewer bytes than `mapped_from` is read instead of mapped.
+    """
     size = HEADER_BYTES + math.prod(shape) * numpy_dtype(dtype).itemsize
     if not path.is_file() or path.stat().st_size != size:
         raise damaged(
@@ -97,10 +96,14 @@ def map_array(path: Path, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
     with path.open("rb") as file:
         if file.read(HEADER_BYTES) != _header(dtype, shape):
             raise damaged(path, f"its header does not say {dtype} and {shape}")
-    if size < _LARGE_BYTES:
-        raw = torch.from_file(str(path), False, size, dtype=torch.uint8)
-    else:
+    raw = torch.from_numpy(np.fromfile(path, np.uint8)) if size < mapped_from else _map(path, size)
+    return raw[HEADER_BYTES:].view(dtype).view(shape)
+
+
+def _map(path: Path, size: int) -> Tensor:
+    try:
+        return torch.from_file(str(path), False, size, dtype=torch.uint8)  # This holds no file descriptor.
+    except RuntimeError:  # The system counts it as memory that may be written, and refuses one that is very large.
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # That the array is read-only.
-            raw = torch.from_numpy(np.memmap(path, mode="r"))
-    return raw[HEADER_BYTES:].view(dtype).view(shape)
+            return torch.from_numpy(np.memmap(path, mode="r"))

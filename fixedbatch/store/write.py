@@ -8,7 +8,7 @@ import secrets
 import shutil
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, Iterable
+from typing import Iterable
 
 import numpy as np
 import torch
@@ -34,10 +34,9 @@ def write(chunks: Iterable[Columns], path: Path, overwrite: bool) -> Schema:
     try:
         with FileLock(path / _LOCK, timeout=0):
             _check_target(path, overwrite)
+            _clear(path)
             schema = _commit(chunks, folder)
-            for old in path.iterdir():
-                if old != folder and manifest.FOLDER.fullmatch(old.name):
-                    shutil.rmtree(old, ignore_errors=True)
+            _clear(path)
             return schema
     except Timeout as error:
         raise FileExistsError(f"Another process is writing {path}.\nGive each job a path of its own.") from error
@@ -47,6 +46,14 @@ def write(chunks: Iterable[Columns], path: Path, overwrite: bool) -> Schema:
                 (path / _LOCK).unlink(missing_ok=True)
                 path.rmdir()
         raise
+
+
+def _clear(path: Path) -> None:
+    """Remove the folders that the manifest does not name: a killed write's, or a replaced store's."""
+    text = (path / manifest.NAME).read_bytes() if (path / manifest.NAME).exists() else b""
+    for old in path.iterdir():
+        if manifest.FOLDER.fullmatch(old.name) and old.name.encode() not in text:
+            shutil.rmtree(old, ignore_errors=True)
 
 
 def _commit(chunks: Iterable[Columns], folder: Path) -> Schema:
@@ -85,7 +92,7 @@ def _sync(folder: Path) -> None:
 
 
 def _write_arrays(chunks: Iterable[Columns], folder: Path, stack: ExitStack) -> manifest.Manifest:
-    writers: list[Any] = []
+    writers: list[ArrayWriter | _ObjectWriter] = []
     count, schema = 0, None
     for chunk in chunks:
         if schema is None:
@@ -104,7 +111,7 @@ def _write_arrays(chunks: Iterable[Columns], folder: Path, stack: ExitStack) -> 
     return manifest.Manifest(schema, count, folder.name, {array.path.name: array.finish() for array in arrays})
 
 
-def _writer(stack: ExitStack, folder: Path, number: int, field: Field) -> Any:
+def _writer(stack: ExitStack, folder: Path, number: int, field: Field) -> ArrayWriter | _ObjectWriter:
     if field.form == OBJECT:
         return _ObjectWriter(stack, folder, number, field)
     return ArrayWriter(stack, folder / f"{number}.npy", field.stored_dtype, field.outer, field.inner)
@@ -121,7 +128,7 @@ class _ObjectWriter:
         ]
         self.arrays[1].append(torch.zeros(1, dtype=torch.int64))
 
-    def append(self, values: list[Any]) -> None:
+    def append(self, values: list[object]) -> None:
         text, offsets = self.arrays
         texts: list[str] = []
         try:

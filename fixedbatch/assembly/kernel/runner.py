@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -27,7 +27,7 @@ class Runner:
         self._program, self._patterns = program, patterns
         self._binding: _Binding | None = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Runner, (self._program, self._patterns)
 
     def run(

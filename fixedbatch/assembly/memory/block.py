@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch_geometric.data.data import BaseData
 
 from ...sources.nested.tensors import map_leaves, tensors_of
 
@@ -25,7 +26,7 @@ class Place(NamedTuple):
 class Packing:
     """Lays out the host tensors of a graph that need no gradient. `skeleton` has a `Place` for each."""
 
-    def __init__(self, graph: Any, reuse: bool = False) -> None:
+    def __init__(self, graph: BaseData, reuse: bool = False) -> None:
         self.size = 0
         #: The block that the tensors are in already, if they were assembled in shared memory.
         self.block: Tensor | None = None
@@ -41,13 +42,13 @@ class Packing:
             place.view(block).copy_(tensor)
         return block
 
-    def _find(self, tensor: Tensor) -> Any:
+    def _find(self, tensor: Tensor) -> Place | Tensor:
         assert self.block is not None
         start, size = tensor.data_ptr() - self.block.data_ptr(), tensor.numel() * tensor.element_size()
         inside = tensor.is_cpu and tensor.is_contiguous() and 0 <= start <= len(self.block) - size
         return Place(start, start + size, tensor.dtype, tuple(tensor.shape)) if inside else tensor
 
-    def _place(self, tensor: Tensor) -> Any:
+    def _place(self, tensor: Tensor) -> Place | Tensor:
         if type(tensor) is not Tensor or not tensor.is_cpu or tensor.requires_grad or tensor.layout != torch.strided:
             return tensor
         place = Place(self.size, self.size + tensor.numel() * tensor.element_size(), tensor.dtype, tuple(tensor.shape))
@@ -56,7 +57,7 @@ class Packing:
         return place
 
 
-def unpack(skeleton: Any, block: Tensor) -> Any:
+def unpack(skeleton: BaseData, block: Tensor) -> BaseData:
     """The graph again, with tensors that are views of `block`."""
     return map_leaves(skeleton, lambda place: place.view(block), Place)
 

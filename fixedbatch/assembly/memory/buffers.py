@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import sys
 import threading
-from typing import Any, Sequence
+from typing import Sequence
 
 import numpy as np
 import torch
@@ -27,7 +27,7 @@ _ALIGNMENT = 64
 
 class _Frame:
     def __init__(self, count: int) -> None:
-        self.arrays: list[Any] = [None] * count
+        self.arrays: list[np.ndarray] = [np.empty(0)] * count
         self.table = np.zeros((count, 2), dtype=np.int64)
 
     def references(self) -> list[int]:
@@ -50,10 +50,10 @@ class Buffers:
         self._idle: list[int] = []
         self._lock = threading.Lock()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Buffers, self._arguments
 
-    def lend(self) -> tuple[list[Any], np.ndarray]:
+    def lend(self) -> tuple[list[torch.Tensor], np.ndarray]:
         """Uninitialized tensors, and for each its address and its bytes for one repeat."""
         if not self._shapes:
             return [], np.zeros((0, 2), dtype=np.int64)
@@ -75,7 +75,7 @@ class Buffers:
             tensors[at] = tensors[at].view(dtype)
         return tensors, frame.table
 
-    def _lend_shared(self) -> tuple[list[Any], np.ndarray]:
+    def _lend_shared(self) -> tuple[list[torch.Tensor], np.ndarray]:
         """Views of one new block of shared memory, which a worker sends as it is."""
         _, dtypes, repeats = self._arguments
         starts = running_total([size * repeats + -size * repeats % _ALIGNMENT for size in self._bytes]).tolist()

@@ -8,11 +8,13 @@ unless they are very large.
 from __future__ import annotations
 
 import pickle
-from typing import Any
+from typing import Callable
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.utils.data import get_worker_info
+from torch_geometric.data import Batch
 
 from ...sources.formats.convert import library_of
 from ...sources.nested.tensors import bytes_of, map_leaves
@@ -25,9 +27,9 @@ _INLINE_BYTES = 1 << 18
 SHARED_BYTES = 1 << 22
 
 
-def reduce_for_worker(batch: Any) -> tuple[Any, ...]:
+def reduce_for_worker(batch: Batch) -> tuple[Callable[..., Batch], tuple[object, ...]]:
     packing = Packing(batch, reuse=True)
-    block: Any = packing.block
+    block: Tensor | np.ndarray | None = packing.block
     if block is None and packing.size <= _INLINE_BYTES:
         block = packing.write(torch.zeros(packing.size, dtype=torch.uint8)).numpy()
     elif block is None:
@@ -35,7 +37,7 @@ def reduce_for_worker(batch: Any) -> tuple[Any, ...]:
     return _arrive, (pickle.dumps(packing.skeleton), block)
 
 
-def _arrive(skeleton: bytes, block: Any) -> Any:
+def _arrive(skeleton: bytes, block: Tensor | np.ndarray) -> Batch:
     raw = block if isinstance(block, np.ndarray) else block.numpy()
 
     def take(place: Place) -> torch.Tensor:
@@ -53,11 +55,11 @@ class _ByValue:
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor = tensor
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return pickle.loads, (pickle.dumps(self.tensor),)
 
 
-def for_sending(batch: Any) -> Any:
+def for_sending(batch: object) -> object:
     """In a worker, keep the plain tensors of a nested batch from taking a file descriptor each."""
     if get_worker_info() is None or library_of(batch):
         return batch

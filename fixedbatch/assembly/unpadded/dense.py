@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Collection, Mapping, Sequence
+from typing import Collection, Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Batch, HeteroData
+from torch_geometric.data.data import BaseData
 
 from ...errors import OverSizeError, SchemaError
 from ...schema.axes import EDGE, NODE
@@ -22,16 +23,14 @@ from .sequences import pad_tensors
 _MASKS = ("mask", "graphs_mask", "graph_ids")
 
 
-def _finish(attributes: dict[str, Any], counts: Tensor, ids: np.ndarray, slots: int, nodes: int) -> Any:
+def _finish(attributes: Mapping[str, object], counts: Tensor, ids: np.ndarray, slots: int, nodes: int) -> Batch:
     graph_ids, sizes = torch.full((slots,), -1), torch.zeros(slots, dtype=torch.int64)
     graph_ids[: len(ids)], sizes[: len(ids)] = torch.from_numpy(ids), counts
-    mask = torch.arange(nodes) < sizes.unsqueeze(1)
-    if "mask" in attributes:  # The graphs were padded before.
-        mask = attributes.pop("mask")
+    mask = attributes.get("mask", torch.arange(nodes) < sizes.unsqueeze(1))  # The graphs may have been padded before.
     return _as_batch({**attributes, **dict(zip(_MASKS, (mask, graph_ids >= 0, graph_ids)))}, slots)
 
 
-def _as_batch(attributes: Mapping[str, Any], count: int) -> Any:
+def _as_batch(attributes: Mapping[str, object], count: int) -> Batch:
     batch = Batch()
     for key, value in attributes.items():
         batch[key] = value
@@ -71,7 +70,7 @@ class SparseDensifier:
             shapes, dtypes = [*shapes, (slots, nodes, nodes)], [*dtypes, torch.float32]
         self._kinds, self._buffers = kinds, Buffers(shapes, dtypes, 1)
 
-    def densify(self, columns: Columns, places: np.ndarray, ids: np.ndarray) -> Any:
+    def densify(self, columns: Columns, places: np.ndarray, ids: np.ndarray) -> Batch:
         _check_nodes(columns.sizes(places)[:, 0], ids, self.nodes)
         batch = self._assembler.assemble(columns, places, ids)
         device, graph = batch.batch.device, batch.batch
@@ -100,10 +99,12 @@ class SparseDensifier:
 class DenseStacker:
     """Stacks graphs that are dense already. Given `shapes` by key, it pads them to those and to the slots."""
 
-    def __init__(self, shapes: dict[str, Any] | None, slots: int, nodes: int, exclude: Collection[str]) -> None:
+    def __init__(
+        self, shapes: dict[str, tuple[int, ...]] | None, slots: int, nodes: int, exclude: Collection[str]
+    ) -> None:
         self.shapes, self.slots, self.nodes, self.exclude = shapes, slots, nodes, exclude
 
-    def stack(self, graphs: Sequence[Any], ids: np.ndarray) -> Any:
+    def stack(self, graphs: Sequence[BaseData], ids: np.ndarray) -> Batch:
         samples = [{key: value for key, value in sorted(graph.items()) if key not in self.exclude} for graph in graphs]
         tree, fields = split(samples, ids.tolist())
         counts = [graph.num_nodes for graph in graphs] if self.shapes else []

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, Collection
+from typing import Collection
 
 import numpy as np
 import torch
+from torch_geometric.data import Batch
 
 from ...planning.budget import Budget, spare_rows
 from ...schema import paths
 from ...schema.fields import OBJECT, Schema
+from ...schema.pyg import Attributes
 from ...sources.columnar.columns import Columns
 from ..kernel.program import check_dtype, write_program
 from ..kernel.runner import Runner
@@ -33,7 +35,7 @@ class ExactAssembler:
         self._runner = Runner(*write_program(layout, self._written, None))
         self._narrow = [field for field in schema.fields if field.targets and field.dtype != torch.int64]
 
-    def assemble(self, columns: Columns, ids: np.ndarray, names: np.ndarray) -> Any:
+    def assemble(self, columns: Columns, ids: np.ndarray, names: np.ndarray) -> Batch:
         schema, count = self.schema, len(ids)
         rows = [*columns.loads(ids).tolist(), count]
         for field in self._narrow:
@@ -50,7 +52,7 @@ class ExactAssembler:
         foreign = self._runner.run(columns, ids, bounds, names, limits, outputs.reshape(-1, 2), tables)
         assert foreign is not None
 
-        attributes: dict[Any, dict[str, Any]] = {store.key: {} for store in schema.stores}
+        attributes: Attributes = {store.key: {} for store in schema.stores}
         made = dict(zip(map(id, self._written), written))
         for output in self._outputs:
             _, field, _, number = output

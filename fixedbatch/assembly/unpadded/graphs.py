@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, Collection, Sequence
+from typing import Collection, Sequence
 
 import numpy as np
 import torch
 from torch_geometric.data import Batch, HeteroData
+from torch_geometric.data.data import BaseData
 
 from ...errors import SchemaError
 from ...schema import paths, pyg
@@ -32,7 +33,7 @@ class GraphBatcher:
         self._assembler: ExactAssembler | None = None
         self._guesses = 0
 
-    def of_columns(self, columns: Columns, ids: np.ndarray) -> Any:
+    def of_columns(self, columns: Columns, ids: np.ndarray) -> Batch | None:
         """The batch of the graphs `ids`, or `None` if they must be read one by one."""
         if self._assembler is None or ids.dtype != np.int64 or ids.ndim != 1 or not len(ids):
             return None
@@ -41,7 +42,7 @@ class GraphBatcher:
         except SchemaError:
             return None
 
-    def of_graphs(self, graphs: list[Any]) -> Any:
+    def of_graphs(self, graphs: list[BaseData]) -> Batch:
         if len(graphs) >= _FEW and (self._assembler or self._guesses < _GUESSES):
             ids = np.arange(len(graphs))
             try:
@@ -56,7 +57,7 @@ class GraphBatcher:
                 self._assembler = None
         return Batch.from_data_list(graphs, self._follow, self._exclude)
 
-    def prepare(self, schema: Schema, examples: Sequence[Any], fresh: bool) -> None:
+    def prepare(self, schema: Schema, examples: Sequence[BaseData], fresh: bool) -> None:
         """Choose the quick route, unless PyG would keep a tensor subclass or widen an index."""
         typed = issubclass(schema.data_class, HeteroData)
         widened = typed and any(field.targets and field.dtype != torch.int64 for field in schema.fields)
@@ -64,7 +65,7 @@ class GraphBatcher:
             self._assembler = ExactAssembler(schema, self._follow, fresh)
             self._numbers = [f for f in schema.fields if f.form == NUMBER and f.dtype != torch.bool]
 
-    def _numbers_agree(self, graphs: list[Any]) -> bool:
+    def _numbers_agree(self, graphs: list[BaseData]) -> bool:
         """PyG takes the dtype of Python numbers from each batch."""
         for field in self._numbers:
             stores = pyg.contents(pyg.stores_of_type(graphs, field.store))

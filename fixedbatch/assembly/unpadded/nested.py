@@ -6,15 +6,17 @@ from typing import Any, Callable, Collection, Sequence
 
 import torch
 from torch_geometric.data import Batch
+from torch_geometric.data.data import BaseData
 
 from ...errors import SchemaError
+from ...schema.survey import Ids
 from ...sources.formats.convert import library_of, native_batch
 from ...sources.nested import tree as trees
 from .sequences import as_tensors, pad_tensors
 
 
 def collate(
-    samples: Sequence[Any],
+    samples: Sequence[object],
     automatic_padding: bool | str = False,
     padding_value: float = 0,
     *,
@@ -39,14 +41,18 @@ def collate(
         tensor([2, 1])
     """
 
-    def batch_graphs(name: str, graphs: list[Any]) -> Any:
+    def batch_graphs(name: str, graphs: list[BaseData]) -> Batch:
         return Batch.from_data_list(graphs, follow_batch, exclude_keys)
 
     return collate_fields(samples, range(len(samples)), automatic_padding, padding_value, batch_graphs)
 
 
 def collate_fields(
-    samples: Sequence[Any], ids: Sequence[Any], padding: Any, value: Any, batch_graphs: Callable[[str, list[Any]], Any]
+    samples: Sequence[object],
+    ids: Ids,
+    padding: bool | str,
+    value: float,
+    batch_graphs: Callable[[str, list[BaseData]], Batch],
 ) -> Any:
     if len(samples) == 0:
         raise ValueError("There are no samples to collate.\nPass at least one.")
@@ -62,7 +68,7 @@ def collate_fields(
     return tree.build(iter(batched))
 
 
-def collate_plain(name: str, kind: str, values: list[Any], ids: Sequence[Any]) -> Any:
+def collate_plain(name: str, kind: str, values: list[Any], ids: Ids) -> Any:
     if kind == trees.NUMBER:
         return torch.tensor(values, dtype=torch.float if isinstance(values[0], float) else None)
     if kind == trees.CUSTOM:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any, Sequence
+from typing import Sequence
 
 import numpy as np
 import torch
@@ -12,14 +12,13 @@ from torch_geometric.data import Batch
 
 from ...schema import paths, pyg
 from ...schema.fields import CAT, NOWHERE, Field, Schema
+from ...schema.pyg import Attributes
 
 
-def stock_batch(
-    schema: Schema, fields: Sequence[Field], attributes: dict[Any, dict[str, Any]], offsets: np.ndarray
-) -> Any:
+def stock_batch(schema: Schema, fields: Sequence[Field], attributes: Attributes, offsets: np.ndarray) -> Batch:
     """`offsets` are by axis, with the graphs last, and one longer than there are graphs."""
-    slices: dict[Any, dict[str, Any]] = {key: {} for key in attributes}
-    steps: dict[Any, dict[str, Any]] = {key: {} for key in attributes}
+    slices: Attributes = {key: {} for key in attributes}
+    steps: Attributes = {key: {} for key in attributes}
     for field in fields:
         cuts = offsets[field.axis] if field.unit == 1 else offsets[field.axis] * field.unit
         paths.put(slices[field.store], field.path, torch.from_numpy(cuts))
@@ -36,7 +35,7 @@ def stock_batch(
 
 
 @lru_cache(maxsize=None)
-def _blank(data_class: Any) -> Any:
+def _blank(data_class: type) -> Batch:
     return Batch(_base_cls=data_class)
 
 

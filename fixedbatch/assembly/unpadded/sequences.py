@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from operator import attrgetter
-from typing import Any, NamedTuple, Sequence
+from typing import Any, NamedTuple, Tuple
 
 import numpy as np
 import torch
@@ -11,9 +11,11 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ...errors import OverSizeError
+from ...schema.survey import Ids
 from ...sources.examine import is_irregular, unlike_tensors
 from ...sources.nested.tree import describe
 
+Shape = Tuple[int, ...]
 _shape, _dtype = attrgetter("shape"), attrgetter("dtype")
 
 
@@ -50,7 +52,7 @@ def as_tensors(values: list[Any]) -> list[Tensor]:
 
 
 def pad_tensors(
-    tensors: list[Tensor], name: str, ids: Sequence[Any], value: Any, shape: Any = None, whole: bool | None = None
+    tensors: list[Tensor], name: str, ids: Ids, value: float, shape: Shape | None = None, whole: bool | None = None
 ) -> Padded:
     """Pad at least one tensor, of at least one dimension, to `shape`: by default the largest in each dimension.
 
@@ -78,11 +80,13 @@ def pad_tensors(
     return Padded(values, torch.from_numpy(lengths).to(first.device))
 
 
-def _holds(dtype: torch.dtype, value: Any) -> bool:
+def _holds(dtype: torch.dtype, value: float) -> bool:
     return dtype == torch.bool or torch.tensor(int(value)).to(dtype).item() == value
 
 
-def _fill(tensors: list[Tensor], shapes: list[Any], shape: Any, most: Any, rows_alike: bool, value: Any) -> Tensor:
+def _fill(
+    tensors: list[Tensor], shapes: list[Shape], shape: Shape, most: Shape, rows_alike: bool, value: float
+) -> Tensor:
     value = 0 if tensors[0].dtype == torch.bool else value
     if rows_alike and shape[1:] == most[1:]:
         if shape == most:

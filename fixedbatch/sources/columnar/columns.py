@@ -8,12 +8,14 @@ from typing import Any, Callable, Collection, List, NamedTuple, Sequence
 import numpy as np
 import torch
 from torch import Tensor
+from torch_geometric.data.data import BaseData
 
 from ...jit import kernel
 from ...planning.plan import NO_IDS, running_total
 from ...schema import paths, pyg
 from ...schema.dtypes import numpy_dtype
 from ...schema.fields import CAT, GRAPHS, NUMBER, OBJECT, STACK, Field, Schema
+from ...schema.pyg import Attributes
 
 
 class Deferred(NamedTuple):
@@ -151,13 +153,13 @@ class Columns:
         values = [self.gather(number, ids) for number in range(len(self.schema.fields))]
         return Columns.of_sizes(self.schema, values, self.sizes(ids))
 
-    def graph(self, index: int, blank: dict[str, Any]) -> Any:
+    def graph(self, index: int, blank: dict[str, object]) -> BaseData:
         """One graph, whose tensors are views of the columns."""
         row = int(self.index[index]) if len(self.index) else index
         part = int(np.searchsorted(self.part_rows, row, side="right")) - 1
         local = row - int(self.part_rows[part])
         first, end = [*self.starts[row].tolist(), local], [*self.starts[row + 1].tolist(), local + 1]
-        attributes: dict[Any, dict[str, Any]] = {store.key: {} for store in self.schema.stores}
+        attributes: Attributes = {store.key: {} for store in self.schema.stores}
         for field, column in zip(self.schema.fields, self.parts[part]):
             if field.form == CAT:
                 rows = (end[field.axis] - first[field.axis]) * field.unit
@@ -176,7 +178,7 @@ class Columns:
         return pyg.new_graph(self.schema.data_class, blank, attributes)
 
 
-def blank_column(field: Field, graphs: int) -> Any:
+def blank_column(field: Field, graphs: int) -> Tensor | list[None]:
     """The column of graphs that lack the field's type."""
     if field.form == OBJECT:
         return [None] * graphs

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from functools import partial
 from operator import attrgetter, itemgetter
-from typing import Any
 
 import numpy as np
 import torch
@@ -22,12 +21,12 @@ _dtype, _shape, _is_cpu = attrgetter("dtype"), attrgetter("shape"), attrgetter("
 _handle = Tensor._cdata.__get__  # type: ignore[attr-defined]
 
 
-def require(condition: Any) -> None:
+def require(condition: object) -> None:
     if not condition:
         raise ValueError("the graphs do not match the schema")
 
 
-def concat(field: Field, pieces: list[Any], defer: bool) -> tuple[Any, list[int]]:
+def concat(field: Field, pieces: list[Tensor], defer: bool) -> tuple[Tensor | Deferred, list[int]]:
     """The column of a field, and each piece's rows. With `defer`, the column is read once, and soon."""
     first = pieces[0]
     if len(pieces) == 1 and defer and field.form == CAT and first.dim() > field.dim:

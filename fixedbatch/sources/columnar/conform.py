@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any, Sequence
 
 import numpy as np
+from torch import Tensor
 
 from ...errors import SchemaError
 from ...planning.plan import running_total
-from ...schema.fields import NUMBER, Schema
+from ...schema.fields import Schema
 from ...schema.infer import infer
 from ...schema.measure import measure
 from ...schema.merge import merge
@@ -29,16 +29,22 @@ def conform(columns: Columns, schema: Schema) -> Columns:
         for field in schema.fields:
             at = numbers.get((field.store, field.path))
             value = blank_column(field, len(found.ids)) if at is None else part[at]
-            values.append(value.to(field.stored_dtype) if field.form == NUMBER else value)
+            values.append(value.to(field.stored_dtype) if isinstance(value, Tensor) else value)
         parts.append(values)
     return Columns(schema, parts, np.concatenate(starts), columns.part_rows, columns.index)
 
 
 def concat_conforming(many: Sequence[Columns]) -> Columns:
     """Join columns under the first of their schemas that suits all, or else under one worked out anew."""
+    order = list(range(len(many)))
     for schema in dict.fromkeys(columns.schema for columns in sorted(many, key=len, reverse=True)):
-        with suppress(SchemaError):
-            return Columns.concat([conform(columns, schema) for columns in many])
+        seen = {}
+        try:
+            for at in order:
+                seen[at] = conform(many[at], schema)
+            return Columns.concat([seen[at] for at in range(len(many))])
+        except SchemaError:
+            order.insert(0, order.pop(len(seen)))  # Whichever refused this schema is likely to refuse the next.
     schema = infer(merge([found for columns in many for found in _surveys(columns)]), {})
     return Columns.concat([conform(columns, schema) for columns in many])
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
-from typing import Any, Callable
+from typing import Callable
 
 import numpy as np
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch_geometric.data import Dataset
+from torch_geometric.data.data import BaseData
 
 from ...schema import pyg
 from ..nested.tensors import map_leaves
@@ -15,7 +17,7 @@ from .columns import Columns
 
 
 class ColumnarDataset(Dataset):
-    def __init__(self, columns: Columns, transform: Callable[[Any], Any] | None = None) -> None:
+    def __init__(self, columns: Columns, transform: Callable[[BaseData], object] | None = None) -> None:
         super().__init__(transform=transform)
         self.columns = columns
         self._blank = pyg.blank_state(columns.schema.data_class)
@@ -23,11 +25,11 @@ class ColumnarDataset(Dataset):
     def len(self) -> int:
         return len(self.columns)
 
-    def get(self, idx: int) -> Any:
+    def get(self, idx: int) -> BaseData:
         graph = self.columns.graph(int(idx), self._blank)
         return map_leaves(graph, Tensor.clone) if self.columns.on_disk else graph
 
-    def index_select(self, idx: Any) -> Any:
+    def index_select(self, idx: slice | ArrayLike) -> ColumnarDataset:
         """As in PyG, but the selection is an array: a list of millions is large, and forked workers copy it."""
         if isinstance(idx, slice):
             return super().index_select(idx)
@@ -37,5 +39,5 @@ class ColumnarDataset(Dataset):
         return selection
 
 
-def as_array(indices: Any) -> np.ndarray:
+def as_array(indices: ArrayLike) -> np.ndarray:
     return np.arange(indices.start, indices.stop, indices.step) if isinstance(indices, range) else np.asarray(indices)

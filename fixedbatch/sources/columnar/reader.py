@@ -7,12 +7,14 @@ from typing import Any, Collection, Sequence
 
 import numpy as np
 import torch
+from torch_geometric.data.data import BaseData
+from torch_geometric.data.storage import BaseStorage
 
 from ...errors import SchemaError
 from ...schema import paths, pyg
 from ...schema.fields import CAT, GRAPHS, NOWHERE, NUMBER, OBJECT, Field, Schema, Store
 from ...schema.measure import measure
-from ...schema.survey import ignored_keys, increments, node_counts, survey
+from ...schema.survey import Ids, ignored_keys, increments, node_counts, survey
 from ..formats.convert import adopt
 from .columns import Columns
 from .concat import concat, require
@@ -35,7 +37,7 @@ class Reader:
             and pyg.stock_targets(schema.data_class, field.store, paths.rule_key(field.path)) is None
         ]
 
-    def read(self, graphs: Sequence[Any], ids: Any, defer: bool = False) -> Columns:
+    def read(self, graphs: Sequence[BaseData], ids: Ids, defer: bool = False) -> Columns:
         """The graphs as columns. `ids` names them in errors; `defer` allows `Deferred` columns."""
         graphs = adopt(graphs)
         try:
@@ -47,7 +49,7 @@ class Reader:
             measure(survey([graph], [index], self.exclude), self.schema)
         raise SchemaError(f"graphs {list(map(int, ids))} cannot share a batch: {cause}") from cause
 
-    def sizes(self, graphs: Sequence[Any], ids: Any) -> np.ndarray:
+    def sizes(self, graphs: Sequence[BaseData], ids: Ids) -> np.ndarray:
         """The graphs' sizes, from one attribute for each axis. `read` is what checks the rest."""
         graphs = adopt(graphs)
         sizes: dict[int, list[int]] = {}
@@ -60,7 +62,7 @@ class Reader:
         except MISMATCHES:
             return self.read(graphs, ids).sizes()
 
-    def read_quickly(self, graphs: Sequence[Any], defer: bool) -> Columns:
+    def read_quickly(self, graphs: Sequence[BaseData], defer: bool) -> Columns:
         """Like `read`, but a graph that does not match raises any of `MISMATCHES`, unexplained."""
         schema = self.schema
         require(set(map(type, graphs)) == {schema.data_class})
@@ -82,7 +84,7 @@ class Reader:
             starts[1:, axis] = sizes[axis]
         return Columns(schema, [values], starts.cumsum(axis=0))
 
-    def _ask_increments(self, field: Field, graphs: Sequence[Any], sizes: dict[int, list[int]]) -> None:
+    def _ask_increments(self, field: Field, graphs: Sequence[BaseData], sizes: dict[int, list[int]]) -> None:
         stores = pyg.stores_of_type(graphs, field.store)
         at = [i for i, held in enumerate(pyg.contents(stores)) if held]
         table = np.zeros((len(graphs), field.width), dtype=np.int64)
@@ -99,17 +101,17 @@ class Reader:
 class _StoreReader:
     def __init__(self, schema: Schema, store: Store, exclude: Collection[str]) -> None:
         self.store = store
-        self.fields = [(number, field) for number, field in enumerate(schema.fields) if field.store == store.key]
+        self.fields = schema.by_store[store.key]
         self.ignored = ignored_keys(store, exclude)
         self.keys = {field.path[0] for _, field in self.fields}
         self.counted = any(f.path == (store.counted_by,) and f.axis == store.nodes for _, f in self.fields)
         # What stands in for a graph that lacks this type.
-        self.empty: dict[str, Any] = {}
+        self.empty: dict[str, object] = {}
         for _, field in self.fields:
             value = torch.empty(field.shape(0), dtype=field.dtype, device=field.device) if field.form == CAT else None
             paths.put(self.empty, field.path, value)
 
-    def measure(self, stores: list[Any], sizes: dict[int, list[int]]) -> None:
+    def measure(self, stores: list[BaseStorage], sizes: dict[int, list[int]]) -> None:
         held = [attributes or self.empty for attributes in pyg.contents(stores)]
         for _, field in self.fields:
             if field.axis != GRAPHS and field.axis not in sizes:
@@ -117,7 +119,7 @@ class _StoreReader:
         if self.store.nodes is not None and self.store.nodes not in sizes:
             sizes[self.store.nodes] = node_counts(stores, self.store.counted_by)
 
-    def read(self, stores: list[Any], values: list[Any], sizes: dict[int, list[int]], defer: bool) -> None:
+    def read(self, stores: list[BaseStorage], values: list[Any], sizes: dict[int, list[int]], defer: bool) -> None:
         held = pyg.contents(stores)
         plain = set(map(len, held)) == {len(self.keys)}
         if not plain:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 import torch
 from torch_geometric.data import Data, HeteroData
@@ -12,12 +12,13 @@ from torch_geometric.data.data import BaseData
 from ...errors import SchemaError
 from ...schema import pyg
 from ...schema.axes import EDGE, NODE
+from ...schema.pyg import Attributes
 from ...schema.survey import ROLES
 
 _BLANK = {cls: pyg.blank_state(cls) for cls in (Data, HeteroData)}
 
 
-def library_of(item: Any) -> str | None:
+def library_of(item: object) -> str | None:
     """Which library's graph this is: "pyg", "dgl" or "torchdrug"."""
     if isinstance(item, BaseData):
         return "pyg"
@@ -27,24 +28,24 @@ def library_of(item: Any) -> str | None:
     return None
 
 
-def adopt(graphs: Sequence[Any]) -> Sequence[Any]:
+def adopt(graphs: Sequence[object]) -> Sequence[BaseData]:
     """The graphs as PyG's, sharing their features."""
     if not graphs or library_of(graphs[0]) in ("pyg", None):
         return graphs
     return [_CONVERTERS.get(library_of(graph), lambda same: same)(graph) for graph in graphs]
 
 
-def native_batch(graphs: Sequence[Any]) -> Any:
+def native_batch(graphs: Sequence[Any]) -> object:
     """DGL's or TorchDrug's own batch."""
     return sys.modules["dgl"].batch(list(graphs)) if library_of(graphs[0]) == "dgl" else graphs[0].pack(graphs)
 
 
-def _from_dgl(graph: Any) -> Any:
+def _from_dgl(graph: Any) -> BaseData:
     if graph.is_block:
         raise SchemaError("A DGL block has two sets of nodes of one type.\nConvert it with dgl.block_to_graph.")
     typed = graph.canonical_etypes != [("_N", "_E", "_N")] or graph.ntypes != ["_N"]
-    attributes: dict[Any, dict[str, Any]] = {None: {}}
-    roles: dict[Any, dict[str, Any]] = {None: {}}
+    attributes: Attributes = {None: {}}
+    roles: Attributes = {None: {}}
     for name in graph.ntypes:
         key, features = name if typed else None, dict(graph.nodes[name].data)
         attributes[key] = {**features, "num_nodes": graph.num_nodes(name)}
@@ -60,7 +61,7 @@ def _from_dgl(graph: Any) -> Any:
     return _graph(HeteroData if typed else Data, attributes, roles)
 
 
-def _from_torchdrug(graph: Any) -> Any:
+def _from_torchdrug(graph: Any) -> BaseData:
     edges = graph.edge_list
     held = {"edge_index": edges[:, :2].t(), "edge_weight": graph.edge_weight, "num_nodes": int(graph.num_node)}
     if edges.size(1) > 2:
@@ -77,11 +78,11 @@ def _from_torchdrug(graph: Any) -> Any:
     return _graph(Data, {None: held}, {None: known})
 
 
-def _graph(cls: type, attributes: dict[Any, dict[str, Any]], roles: dict[Any, dict[str, Any]]) -> Any:
+def _graph(cls: type, attributes: Attributes, roles: Attributes) -> BaseData:
     graph = pyg.new_graph(cls, _BLANK[cls], attributes)
     for key, store in pyg.stores(graph).items():
         vars(store)[ROLES] = roles[key]
     return graph
 
 
-_CONVERTERS: dict[Any, Any] = {"dgl": _from_dgl, "torchdrug": _from_torchdrug}
+_CONVERTERS: dict[str | None, Callable[[object], BaseData]] = {"dgl": _from_dgl, "torchdrug": _from_torchdrug}

@@ -6,10 +6,12 @@ from functools import cached_property
 from typing import Any, Collection, NamedTuple, Sequence
 
 import numpy as np
+import torch
 
 from ...errors import SchemaError
 from ...schema.axes import Axis
 from ...schema.fields import Schema
+from ...schema.survey import Ids
 from ..columnar.columns import Columns
 from ..columnar.reader import Reader
 from .tree import Tree, describe, split
@@ -19,7 +21,7 @@ class Plain(NamedTuple):
     """A field that is no graph."""
 
     kind: str
-    dtype: Any = None
+    dtype: torch.dtype = None  # type: ignore[assignment]  # Only tensors and numbers have one.
     #: For a tensor, the largest size of each dimension.
     shape: tuple[int, ...] = ()
     #: Whether its shape varies, and whether the length of dimension 0 fails to say how.
@@ -71,7 +73,7 @@ class SampleSchema:
     def __hash__(self) -> int:
         return hash(self.fields)
 
-    def __deepcopy__(self, memo: Any) -> SampleSchema:
+    def __deepcopy__(self, memo: object) -> SampleSchema:
         return self
 
 
@@ -91,20 +93,20 @@ class SampleReader:
         self.schema = schema
         self._readers = [Reader(f, exclude, scanned) if isinstance(f, Schema) else None for f in schema.fields]
 
-    def sizes(self, samples: Sequence[Any], ids: Any) -> np.ndarray:
+    def sizes(self, samples: Sequence[object], ids: Ids) -> np.ndarray:
         tree, fields = split(samples, ids)
         check_tree(tree, self.schema.tree, ids)
         tables = [reader.sizes(values, ids) for reader, values in zip(self._readers, fields) if reader]
         return np.hstack([np.zeros((len(samples), 0), dtype=np.int64), *tables])
 
-    def read(self, samples: Sequence[Any], ids: Any, defer: bool = False) -> SampleColumns:
+    def read(self, samples: Sequence[object], ids: Ids, defer: bool = False) -> SampleColumns:
         tree, fields = split(samples, ids) if samples else (self.schema.tree, [[] for _ in self._readers])
         check_tree(tree, self.schema.tree, ids)
         columns = [values if r is None else r.read(values, ids, defer) for r, values in zip(self._readers, fields)]
         return SampleColumns(columns, len(samples))
 
 
-def check_tree(tree: Tree, expected: Tree, ids: Any) -> None:
+def check_tree(tree: Tree, expected: Tree, ids: Ids) -> None:
     if tree != expected:
         raise SchemaError(
             f"sample {ids[0]} has the fields {dict(tree.fields())}, but earlier samples have "

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, Callable, Iterator, NamedTuple
+from typing import Any, Callable, Hashable, Iterator, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from ...errors import SchemaError
+from ...schema.survey import Ids
 from ..formats.convert import library_of
+from .walk import contents, is_record, rebuild, walk
 
 GRAPH, TENSOR, NUMBER, TEXT, NOTHING, CUSTOM = "graph", "tensor", "number", "string", "None", "registered type"
 MAX_DEPTH = 32
 #: By class, the collate functions that users have registered.
-REGISTRY: dict[type, Callable[[list[Any]], Any]] = {}
+REGISTRY: dict[type, Callable[[list[Any]], object]] = {}
 
 
-def register_collate(cls: type, function: Callable[[list[Any]], Any]) -> None:
+def register_collate(cls: type, function: Callable[[list[Any]], object]) -> None:
     """Collate each field of class `cls`, or of a subclass, by calling `function` on the list of its values.
 
     Example:
@@ -30,31 +31,31 @@ def register_collate(cls: type, function: Callable[[list[Any]], Any]) -> None:
     REGISTRY[cls] = function
 
 
-def registered(value: Any) -> Callable[[list[Any]], Any] | None:
+def registered(value: object) -> Callable[[list[Any]], object] | None:
     return next((REGISTRY[cls] for cls in type(value).__mro__ if cls in REGISTRY), None) if REGISTRY else None
 
 
 class Tree(NamedTuple):
     """The shape of a sample. A field has one of the kinds above; a container has its class, and children."""
 
-    kind: Any
-    keys: tuple[Any, ...] = ()
+    kind: str | type
+    keys: tuple[Hashable, ...] = ()
     children: tuple[Tree, ...] = ()
 
-    def fields(self, path: tuple[Any, ...] = ()) -> Iterator[tuple[str, str]]:
+    def fields(self, path: tuple[Hashable, ...] = ()) -> Iterator[tuple[str, str]]:
         """Each field's name and kind."""
         if isinstance(self.kind, str):
             yield name_of(path), self.kind
         for key, child in zip(self.keys, self.children):
             yield from child.fields((*path, key))
 
-    def build(self, values: Iterator[Any]) -> Any:
+    def build(self, values: Iterator[object]) -> Any:
         if isinstance(self.kind, str):
             return next(values)
-        return rebuild(self.kind, self.keys, [child.build(values) for child in self.children])
+        return rebuild(self.kind, {key: child.build(values) for key, child in zip(self.keys, self.children)})
 
 
-def name_of(path: tuple[Any, ...]) -> str:
+def name_of(path: tuple[Hashable, ...]) -> str:
     return ".".join(map(str, path))
 
 
@@ -62,7 +63,7 @@ def describe(name: str) -> str:
     return f"field {name!r}" if name else "the sample"
 
 
-def split(samples: Sequence[Any], ids: Sequence[Any], path: tuple[Any, ...] = ()) -> tuple[Tree, list[list[Any]]]:
+def split(samples: Sequence[object], ids: Ids, path: tuple[Hashable, ...] = ()) -> tuple[Tree, list[list[Any]]]:
     """The tree that the samples share, and each field's values. `ids` name the samples in errors."""
     first, where = samples[0], describe(name_of(path))
     if len(path) > MAX_DEPTH:
@@ -81,48 +82,36 @@ def split(samples: Sequence[Any], ids: Sequence[Any], path: tuple[Any, ...] = ()
             )
     if isinstance(kind, str):
         return Tree(kind), [list(samples)]
-    contents, keys = [_contents(sample) for sample in samples], tuple(_contents(first))
-    for index, held in zip(ids, contents):
-        if held.keys() != contents[0].keys():
+    insides, keys = [contents(sample) for sample in samples], tuple(contents(first))
+    for index, held in zip(ids, insides):
+        if held.keys() != insides[0].keys():
             listed = isinstance(first, Sequence)
             has = [f"{len(each)} items" if listed else f"the keys {list(each)}" for each in (held, keys)]
             way = "Make it a tensor, and pass automatic_padding=True" if listed else "Make the samples agree"
             raise SchemaError(
                 f"In sample {index}, {where} has {has[0]}, but in sample {ids[0]} it has {has[1]}.\n{way}."
             )
-    below = [split([held[key] for held in contents], ids, (*path, key)) for key in keys]
+    below = [split([held[key] for held in insides], ids, (*path, key)) for key in keys]
     return Tree(kind, keys, tuple(tree for tree, _ in below)), [field for _, fields in below for field in fields]
 
 
-def map_fields(value: Any, function: Callable[[Any], Any]) -> Any:
+def map_fields(value: object, function: Callable[[Any], object]) -> Any:
     """A copy of a sample or a batch with `function` applied to each field. A list of strings is one field."""
-    kind = _kind(value)
-    if kind is None or isinstance(kind, str) or (kind is list and value and _kind(value[0]) in (TEXT, NOTHING)):
-        return function(value)
-    held = _contents(value)
-    return rebuild(kind, tuple(held), [map_fields(inside, function) for inside in held.values()])
+    return walk(value, lambda field, _: function(field), whole=_is_field)
 
 
-def fields_in(value: Any) -> list[Any]:
+def fields_in(value: object) -> list[Any]:
     found: list[Any] = []
     map_fields(value, found.append)
     return found
 
 
-def rebuild(cls: Any, keys: tuple[Any, ...], values: list[Any]) -> Any:
-    if cls is dict:
-        return dict(zip(keys, values))
-    if cls in (list, tuple):
-        return cls(values)
-    if issubclass(cls, tuple):
-        return cls(*values)
-    instance = object.__new__(cls)  # A dataclass's own checks are for one sample, not for a batch.
-    for key, value in zip(keys, values):
-        object.__setattr__(instance, key, value)
-    return instance
+def _is_field(value: object) -> bool:
+    kind = _kind(value[0]) if isinstance(value, list) and value else None
+    return kind in (TEXT, NOTHING) or isinstance(_kind(value), str)
 
 
-def _kind(value: Any) -> Any:
+def _kind(value: object) -> str | type | None:
     if registered(value):
         return CUSTOM
     if isinstance(value, Tensor) or (isinstance(value, np.ndarray) and value.dtype.kind in "biufc"):
@@ -133,16 +122,6 @@ def _kind(value: Any) -> Any:
         return NUMBER
     if value is None or library_of(value):
         return NOTHING if value is None else GRAPH
-    if isinstance(value, tuple):
-        return type(value) if hasattr(value, "_fields") else tuple
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return type(value)
+    if is_record(value) or isinstance(value, tuple):
+        return type(value) if is_record(value) else tuple
     return dict if isinstance(value, Mapping) else list if isinstance(value, Sequence) else None
-
-
-def _contents(value: Any) -> Mapping[Any, Any]:
-    if isinstance(value, Mapping):
-        return value
-    if isinstance(value, Sequence):
-        return dict(zip(getattr(value, "_fields", range(len(value))), value))
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
