@@ -1,7 +1,6 @@
 """PyTorch Geometric batches of one fixed shape."""
 
 from importlib import import_module
-from typing import Any
 
 from .assembly.combine import CombinedBatchingCollater
 from .assembly.micro import micro_batches
@@ -13,9 +12,10 @@ from .errors import OverSizeError, OverSizeWarning, SchemaError, StoreError
 from .loaders.collater import FixedSizeCollater, make_exclude_keys
 from .loaders.dense import DenseDataLoader
 from .loaders.fixed import FixedSizeDataLoader
+from .loaders.lists import DataListLoader
 from .loaders.packing_sampler import StreamPackingSampler
 from .loaders.padded import PaddedLoader
-from .loaders.plain import DataListLoader, DataLoader
+from .loaders.plain import DataLoader
 from .loaders.replay import ExperienceReplay
 from .loaders.subgraphs import FixedSizeClusterLoader, FixedSizeNeighborLoader
 from .options import FixedSizeOptions
@@ -68,7 +68,7 @@ _LAZY = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_LAZY[name], __name__), name)

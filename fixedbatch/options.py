@@ -6,6 +6,7 @@ import copy
 import itertools
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Collection, Iterable, Sequence
 
 import numpy as np
@@ -19,14 +20,16 @@ from .planning.strategies import FixedSizeStrategy
 from .schema import literals, serialize
 from .schema.axes import EDGE, EXTRA, NODE
 from .schema.fields import Schema, require_schema
-from .sources.batches import largest_batch, over_epochs
+from .sizing import Counts, checked_counts, count_for, demands_of, given_rows, graph_slots, planned_sizes
 from .sources.examine import AnySchema
-from .sources.indexed import key_set
 from .sources.nested.schema import Plain, SampleSchema
-from .sources.sizing import checked_counts, count_for, demands_of, given_rows, graph_slots
-from .sources.zip_source import open_source
+from .sources.opening import open_source
+from .sources.source import Axes, Dataset, Settings
+from .sources.subgraphs.batches import over_epochs, try_batches
 
 _JSON_VERSION = 1
+#: No batch with more rows on an axis could be allocated, so such a budget is a mistake.
+MOST_ROWS = 2**32
 _ARGUMENTS = (
     *("num_nodes", "num_edges", "num_graphs", "node_pad_value", "edge_pad_value", "graph_pad_value"),
     *("pad_graph_defaults", "pad_values", "extra_sizes", "fields"),
@@ -57,8 +60,8 @@ class FixedSizeOptions:
 
     def __init__(
         self,
-        num_nodes: int | Mapping[Any, int],
-        num_edges: int | Mapping[Any, int] | None = None,
+        num_nodes: Counts,
+        num_edges: Counts | None = None,
         num_graphs: int = 2,
         node_pad_value: float | None = None,
         edge_pad_value: float | None = None,
@@ -91,16 +94,16 @@ class FixedSizeOptions:
     @classmethod
     def fit(
         cls,
-        dataset: Any,
+        dataset: Dataset,
         batch_size: int | None = None,
         *,
-        num_nodes: int | Mapping[Any, int] | None = None,
-        num_edges: int | Mapping[Any, int] | None = None,
+        num_nodes: Counts | None = None,
+        num_edges: Counts | None = None,
         strategy: FixedSizeStrategy | Sequence[FixedSizeStrategy] = FixedSizeStrategy.PadToMax,
         shuffle: bool | Sequence[bool] = True,
         multiple_of: int = 1,
         exclude_keys: Collection[str] | None = None,
-        axes: Mapping[Any, str] | None = None,
+        axes: Axes | None = None,
     ) -> FixedSizeOptions:
         """A tight budget that a loader with this strategy and order meets in every epoch.
 
@@ -117,7 +120,7 @@ class FixedSizeOptions:
         """
         if batch_size is None and num_nodes is None and num_edges is None:
             raise ValueError("fit needs something to start from. Pass batch_size, num_nodes or num_edges.")
-        schema, demands = demands_of(dataset, strategy, shuffle, exclude_keys, axes)
+        schema, demands = demands_of(dataset, strategy, shuffle, Settings.of(exclude_keys, axes))
         given = given_rows(schema, num_nodes, num_edges)
         slots = None if batch_size is None else graph_slots("batch_size", batch_size)
         multiple = whole_number("multiple_of", multiple_of, 1)
@@ -126,13 +129,13 @@ class FixedSizeOptions:
     @classmethod
     def from_dataset(
         cls,
-        dataset: Any,
+        dataset: Dataset,
         batch_size: int,
         sample_limit: int | None = None,
         progress_bar: bool | None = None,
         *,
         exclude_keys: Collection[str] | None = None,
-        axes: Mapping[Any, str] | None = None,
+        axes: Axes | None = None,
     ) -> FixedSizeOptions:
         """The worst case: room for `batch_size - 1` copies of the largest graph. `fit` is far tighter.
 
@@ -140,25 +143,26 @@ class FixedSizeOptions:
         """
         num_graphs = graph_slots("batch_size", batch_size)
         limit = None if sample_limit is None else whole_number("sample_limit", sample_limit, 1)
-        source = open_source(dataset, exclude_keys, axes, limit=limit, progress_bar=progress_bar)
+        source = open_source(dataset, replace(Settings.of(exclude_keys, axes), limit=limit, progress_bar=progress_bar))
         schema = require_schema(source.schema)
-        return cls.above(schema, largest(source.sizes) * (num_graphs - 1), num_graphs)
+        return cls.above(schema, largest(planned_sizes(source).whole) * (num_graphs - 1), num_graphs)
 
     @classmethod
     def from_loader(
         cls,
-        loader: Iterable[Any],
+        loader: Iterable[object],
         sample_limit: int = 1000,
         *,
         exclude_keys: Collection[str] | None = None,
-        axes: Mapping[Any, str] | None = None,
+        axes: Axes | None = None,
     ) -> FixedSizeOptions:
         """Room for the largest of `sample_limit` batches, taken over as many epochs as that needs.
 
         A loader that shuffles or samples may later make a larger one.
         """
         batches = itertools.islice(over_epochs(loader), whole_number("sample_limit", sample_limit, 1))
-        return cls.above(*largest_batch(batches, loader, key_set("exclude_keys", exclude_keys), axes or {}))
+        schema, loads, counts = try_batches(batches, loader, Settings.of(exclude_keys, axes))
+        return cls.above(schema, largest(loads), int(counts.max()) + 1)
 
     @classmethod
     def above(cls, schema: AnySchema, load: np.ndarray, num_graphs: int) -> FixedSizeOptions:
@@ -216,14 +220,14 @@ class FixedSizeOptions:
                     f"The graphs have {axis.label}, but the options give them no budget.\n"
                     f"Set {axis.setting}, or make the options with FixedSizeOptions.fit."
                 )
-            rows.append(whole_number(axis.setting, count, 0))
-        return Budget(schema.axes, rows, graph_slots("num_graphs", self.num_graphs))
+            rows.append(_rows(axis.setting, count))
+        return Budget(schema.axes, rows, _rows("num_graphs", graph_slots("num_graphs", self.num_graphs)))
 
     def is_hetero(self) -> bool:
         """Whether both nodes and edges are given by type."""
         return isinstance(self.num_nodes, dict) and isinstance(self.num_edges, dict)
 
-    def to_hetero(self, node_types: Iterable[str], edge_types: Iterable[Any]) -> FixedSizeOptions:
+    def to_hetero(self, node_types: Iterable[str], edge_types: Iterable[tuple[str, str, str]]) -> FixedSizeOptions:
         """Repeat each plain count for every type, in place, and return these options."""
         if not isinstance(self.num_nodes, dict):
             self.num_nodes = dict.fromkeys(node_types, self.num_nodes)
@@ -267,8 +271,8 @@ class FixedSizeOptions:
             values = json.loads(text)
             version, schema = values.pop("version"), values.pop("schema", None)
             if version == _JSON_VERSION:
-                options = cls._from_arguments(**{name: literals.decode(value) for name, value in values.items()})
-                options.schema = schema and serialize.decode(schema)
+                options = cls._from_arguments(**{name: _decoded(name, value) for name, value in values.items()})
+                options.schema = None if schema is None else serialize.decode(schema)
                 return options
         except (AttributeError, KeyError, RecursionError, RuntimeError, TypeError, ValueError) as error:
             raise ValueError(f"This is not what FixedSizeOptions.to_json writes: {error!r}") from error
@@ -283,5 +287,24 @@ class FixedSizeOptions:
         return f"FixedSizeOptions({', '.join(shown)})"
 
 
-def _total(counts: Any) -> int:
-    return sum(counts.values()) if isinstance(counts, dict) else counts
+def _decoded(name: str, value: object) -> object:
+    """One argument from the JSON, if it is of the kind that `to_json` writes."""
+    try:
+        value = literals.decode(value)
+    except (LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise ValueError(f"{name} cannot be read: {error!r}") from error
+    if name.endswith("_value") and isinstance(value, (str, bytes, dict)):
+        raise ValueError(f"{name} must be a number, but is {value!r}")
+    if name in _ARGUMENTS[6:] and not isinstance(value, dict):
+        raise ValueError(f"{name} must be a dict, but is {value!r}")
+    return value
+
+
+def _rows(setting: str, count: object) -> int:
+    if (rows := whole_number(setting, count, 0)) > MOST_ROWS:
+        raise ValueError(f"{setting}={rows} is past the limit of {MOST_ROWS:,} rows in a batch.\nLower it.")
+    return rows
+
+
+def _total(counts: Counts) -> int:
+    return sum(counts.values()) if isinstance(counts, Mapping) else counts

@@ -1,5 +1,6 @@
 """The promises, for any schema, source, strategy and order."""
 
+import re
 import warnings
 
 import torch
@@ -73,6 +74,22 @@ def test_the_collater_pads_and_its_batches_come_apart(graphs, empty_slots):
             assert_same(Batch.from_data_list([ours]), Batch.from_data_list([theirs]))
 
 
+def assert_truly_over_size(message, graphs, over_size):
+    """The graphs that an error names have the rows that it says, and the strategy cannot remove enough of them."""
+    who, rows, kind, room = re.match(r"(.*?) has (\d+) (.*?), but .* room for (\d+)", message).groups()
+    named = [graphs[int(index)] for index in re.findall(r"\d+", who)]
+    assert int(rows) > int(room)
+    if who.startswith("After trimming"):
+        assert over_size.name.startswith("Trim")
+        if kind == "nodes" and set(named[0].keys()) <= {"x", "edge_index", "edge_attr", "y", "pos", "num_nodes"}:
+            assert int(rows) <= len(named)  # All that must stay is a node of each.
+    else:
+        assert not over_size.trims_nodes
+        assert over_size is OverSizeStrategy.Error or not kind.endswith("edges")
+        if kind in ("nodes", "edges"):
+            assert int(rows) == sum(getattr(graph, f"num_{kind}") for graph in named)
+
+
 @given(datasets(), sources, strategies, st.sampled_from(OverSizeStrategy), st.booleans(), st.floats(0.3, 1))
 def test_a_tight_budget_loses_only_what_the_report_says(graphs, source, strategy, over_size, shuffle, share):
     options = FixedSizeOptions.fit(graphs, 4)
@@ -92,6 +109,7 @@ def test_a_tight_budget_loses_only_what_the_report_says(graphs, source, strategy
     except OverSizeError as error:
         assert over_size is not OverSizeStrategy.Skip
         assert not batches or "After trimming" in str(error)
+        assert_truly_over_size(str(error), graphs, over_size)
         return
     report = loader.report()
     assert len(caught) == bool(report.skipped or report.trimmed)

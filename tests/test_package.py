@@ -1,6 +1,7 @@
 """The package as a whole: its docs, its imports and its public names."""
 
 import ast
+import importlib
 import re
 import subprocess
 import sys
@@ -14,16 +15,38 @@ from .graphs import random_graphs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-#: A module may import those of its own level or a lower one. Modules that are not listed are the lowest.
-LEVELS = {"schema": 1, "planning": 2, "sources": 3, "store": 4, "options": 5, "assembly": 6, "loaders": 7}
-LEVELS.update(dict.fromkeys(["nn", "ipu", "devices", "__init__"], 8))
+#: A module may import its own package and those before it. `nn` and those after it share the last place.
+ORDER = ["errors", "intrinsics", "jit", "schema", "planning", "sources", "store", "sizing", "options", "assembly"]
+ORDER += ["epochs", "loaders"]
+LAST = {"transforms", "nn", "ipu", "devices", "__init__"}
 NEEDS = {"jax": "jraph"}
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def broken_links(page):
+    links = re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", page.read_text(encoding="utf-8"))
+    targets = [(page.parent / file if file else page, anchor) for file, anchor in links]
+    return [(file, anchor) for file, anchor in targets if not file.exists() or (anchor and anchor not in anchors(file))]
+
+
+def test_a_link_to_a_missing_page_or_heading_is_found(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("# A `title`\n[1](#a-title) [2](page.md#a-title) [3](page.md#other) [4](none.md)")
+    assert broken_links(page) == [(page, "other"), (tmp_path / "none.md", "")]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_docs_run_and_their_links_lead_somewhere(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
-    assert [link for link in re.findall(r"\]\(([^)#:]+)[)#]", text) if not (page.parent / link).exists()] == []
+    assert broken_links(page) == []
+    for block in re.findall(r"^```py\n(.*?)^```", text, re.DOTALL | re.MULTILINE):  # These need a side environment.
+        names = [node for node in ast.walk(ast.parse(block)) if isinstance(node, ast.ImportFrom)]
+        for node in (node for node in names if node.module.startswith("fixedbatch")):
+            assert all(hasattr(importlib.import_module(node.module), alias.name) for alias in node.names)
     if page.stem in NEEDS:
         pytest.importorskip(NEEDS[page.stem])
     if page.stem == "compile":
@@ -39,15 +62,36 @@ def test_the_api_page_lists_every_public_name():
     assert [name for name in fixedbatch.__all__ if f"`{name}`" not in text] == []
 
 
-def test_imports_point_one_way():
+def upward_imports(package):
+    """Imports, relative or absolute and at any depth of a file, of a package that comes later or has no place."""
+
+    def place(name):
+        return len(ORDER) if name in LAST else ORDER.index(name)
+
     upward = []
-    for file in (ROOT / "fixedbatch").rglob("*.py"):
-        parts = file.relative_to(ROOT / "fixedbatch").with_suffix("").parts
+    for file in package.rglob("*.py"):
+        parts = file.relative_to(package.parent).with_suffix("").parts
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
-                names = [node.module.split(".")[0]] if node.module else [alias.name for alias in node.names]
-                upward += [(parts, name) for name in names if LEVELS.get(name, 0) > LEVELS.get(parts[0], 0)]
-    assert upward == []
+            names = [alias.name for alias in node.names] if isinstance(node, (ast.Import, ast.ImportFrom)) else []
+            if isinstance(node, ast.ImportFrom):
+                base = [*parts[: len(parts) - node.level if node.level else 0], *filter(None, [node.module])]
+                names = [".".join([*base, name]) for name in names]
+            targets = [name.split(".")[1] for name in names if name.startswith("fixedbatch.")]
+            upward += [(file.name, to) for to in targets if place(to if to in ORDER else "nn") > place(parts[1])]
+    return upward
+
+
+def test_imports_point_one_way(tmp_path):
+    assert upward_imports(ROOT / "fixedbatch") == []
+    (tmp_path / "fixedbatch" / "planning").mkdir(parents=True)
+    lines = ["from ..epochs import a", "import fixedbatch.store", "from .. import unpad", "from ..schema import b"]
+    (tmp_path / "fixedbatch" / "planning" / "x.py").write_text("\n".join(lines))
+    assert [to for _, to in upward_imports(tmp_path / "fixedbatch")] == ["epochs", "store", "unpad"]
+
+
+def test_no_function_shadows_a_package():
+    folders = {path.name for path in (ROOT / "fixedbatch").iterdir() if (path / "__init__.py").exists()}
+    assert not folders & set(fixedbatch.__all__)
 
 
 def test_no_optional_library_is_imported():

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from fixedbatch import FixedSizeStrategy, OverSizeError
 from fixedbatch.planning import pack
-from fixedbatch.planning.dealing import Dealer
+from fixedbatch.planning.batching import Batching, Rules
 from fixedbatch.planning.fitting import Demand, fit_budget
+from fixedbatch.planning.packers.dealing import Dealer
 from fixedbatch.planning.plan import Plan
-from fixedbatch.planning.planner import Planner
 from fixedbatch.planning.steps import share_of, whole_steps
 from fixedbatch.schema.axes import EDGE, Axis
 
@@ -43,7 +43,7 @@ def assert_valid(packs, sizes, capacity, most):
 def planner_for(sizes, strategy, num_graphs, given=None, shuffle=True):
     axes = [Axis(EDGE, str(at)) for at in range(sizes.shape[1])]
     budget = fit_budget(axes, [Demand(sizes, strategy, shuffle)], num_graphs, given or {}, 1)
-    return Planner(sizes, budget, strategy)
+    return Batching(sizes, Rules((budget,), strategy))
 
 
 def heavy_tailed(count):

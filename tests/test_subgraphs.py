@@ -18,6 +18,7 @@ from fixedbatch import (
     PaddedLoader,
     unpad,
 )
+from fixedbatch.sources.seeding import seeded
 
 from .graphs import graph, public_file, random_graphs
 from .laws import assert_same_value, check_batch, check_padding, leaves, signature
@@ -48,15 +49,19 @@ def shop():
     return ToUndirected()(data)
 
 
+def sample_again(loader):
+    """What PyG's loader makes of the seeds of each step of the next epoch, from the same random numbers."""
+    inner = loader.inner
+    for step in loader._epochs.upcoming().steps():
+        with seeded(step.seed):
+            sample = inner.collate_fn([inner.dataset[at] for at in step.own_ids.tolist()])
+            yield sample if getattr(inner, "filter_per_worker", True) else inner.filter_fn(sample)
+
+
 def check_against_inner(loader):
-    """Each padded batch begins with what the inner loader gives under the same seed."""
-    list(loader)
-    for seed in range(2):
-        torch.manual_seed(seed)
-        torch.randint(2**62, ())  # The padded loader first draws a seed of its own.
-        expected = list(loader.inner)
-        torch.manual_seed(seed)
-        batches = list(loader)
+    """Each padded batch begins with what the inner loader gives."""
+    for _ in range(2):
+        expected, batches = list(sample_again(loader)), list(loader)
         assert len(batches) == len(expected) == len(loader)
         for batch, sample in zip(batches, expected):
             assert signature(batch) == signature(batches[0])

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import warnings
 from functools import cached_property
-from typing import Any, Collection, NamedTuple
+from typing import Collection, NamedTuple
 
 import numpy as np
+from torch_geometric.data import Batch
 
 from ..errors import OverSizeWarning
 from ..options import FixedSizeOptions
 from ..planning.budget import SKIP_ADVICE, name_graphs
-from ..planning.greedy import shed
+from ..planning.packers.greedy import shed
 from ..planning.plan import Plan, running_total
 from ..planning.strategies import OverSizeStrategy
 from ..schema.fields import Schema
@@ -22,7 +23,7 @@ from .kernel.trim import Trimmer
 from .layout import Layout
 
 
-class Style(NamedTuple):
+class Padding(NamedTuple):
     """What a loader or collater was asked for, apart from the options."""
 
     over_size: OverSizeStrategy
@@ -38,25 +39,25 @@ class Style(NamedTuple):
 
 
 class Padder:
-    def __init__(self, schema: Schema, options: FixedSizeOptions, style: Style) -> None:
-        self.schema, self.style, self.budget = schema, style, options.budget(schema)
-        layout = Layout(schema, self.budget, style.follow_batch, style.masks, style.graph_ids)
-        self._rigid = self.budget.rigid(style.over_size)
-        self._assembler = Assembler(layout, options, style.repeats)
+    def __init__(self, schema: Schema, options: FixedSizeOptions, padding: Padding) -> None:
+        self.schema, self.padding, self.budget = schema, padding, options.budget(schema)
+        layout = Layout(schema, self.budget, padding.follow_batch, padding.masks, padding.graph_ids)
+        self._rigid = self.budget.rigid(padding.over_size)
+        self._assembler = Assembler(layout, options, padding.repeats)
 
     @cached_property
     def _trimmer(self) -> Trimmer:
-        return Trimmer(self.schema, self.budget, self.style.over_size)
+        return Trimmer(self.schema, self.budget, self.padding.over_size)
 
-    def pad(self, columns: Columns, ids: np.ndarray, bounds: np.ndarray, names: np.ndarray, seed: int) -> Any:
+    def pad(self, columns: Columns, ids: np.ndarray, bounds: np.ndarray, names: np.ndarray, seed: int) -> Batch:
         """The batch of the graphs `ids[bounds[0]:bounds[-1]]` of `columns`, which users know as `names`."""
         batch = self._assembler.assemble(columns, ids, bounds, names)
         return self._pad_over_size(columns, ids, bounds, names, seed) if batch is None else batch
 
     def _pad_over_size(
         self, columns: Columns, ids: np.ndarray, bounds: np.ndarray, names: np.ndarray, seed: int
-    ) -> Any:
-        budget, how = self.budget, self.style.over_size
+    ) -> Batch:
+        budget, how = self.budget, self.padding.over_size
         losses = Losses([], [], np.zeros_like(budget.rows))
         parts, kept = [], []
         for micro, (low, high) in enumerate(zip(bounds, bounds[1:])):
@@ -69,7 +70,7 @@ class Padder:
                 losses.skipped.extend(called[left].tolist())
                 part, called = part.take(plan.ids), called[plan.ids]
             elif ((load > budget.capacity) & self._rigid).any():
-                raise budget.error(name_graphs(called), load, self.style.advice, self._rigid)
+                raise budget.error(name_graphs(called), load, self.padding.advice, self._rigid)
             elif (load > budget.capacity).any():
                 whole, part = part.starts, self._trimmer.trim(part, called, seed + micro)
                 lost = whole - part.starts

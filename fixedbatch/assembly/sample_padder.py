@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..errors import SchemaError
 from ..options import FixedSizeOptions
-from ..planning.greedy import shed
+from ..planning.packers.greedy import shed
 from ..planning.plan import Plan
 from ..planning.strategies import OverSizeStrategy
 from ..schema.fields import STACK, Field, Schema
@@ -18,23 +18,23 @@ from ..sources.examine import AnySchema
 from ..sources.nested import tree as trees
 from ..sources.nested.schema import Plain, SampleColumns, SampleSchema
 from .batch import EXTENTS, Losses
-from .padder import Padder, Style
+from .padder import Padder, Padding
 from .padding import cast_rows
 from .unpadded.nested import collate_plain
 from .unpadded.sequences import Padded, as_tensors, pad_tensors
 
 
-def padder_for(schema: AnySchema, options: FixedSizeOptions, style: Style) -> Any:
-    return Padder(schema, options, style) if isinstance(schema, Schema) else SamplePadder(schema, options, style)
+def padder_for(schema: AnySchema, options: FixedSizeOptions, padding: Padding) -> Padder | SamplePadder:
+    return Padder(schema, options, padding) if isinstance(schema, Schema) else SamplePadder(schema, options, padding)
 
 
 class SamplePadder:
-    def __init__(self, schema: SampleSchema, options: FixedSizeOptions, style: Style) -> None:
-        self.schema, self.style, self.budget = schema, style, options.budget(schema)
+    def __init__(self, schema: SampleSchema, options: FixedSizeOptions, padding: Padding) -> None:
+        self.schema, self.padding, self.budget = schema, padding, options.budget(schema)
         self._padders: list[Any] = [
-            Padder(field, _graph_options(options, name, schema), style)
+            Padder(field, _graph_options(options, name, schema), padding)
             if isinstance(field, Schema)
-            else _PlainPadder(name, field, options, style)
+            else _PlainPadder(name, field, options, padding)
             for name, field in zip(schema.names, schema.fields)
         ]
         if not schema.graphs and not any(padder.shape for padder in self._padders):
@@ -43,11 +43,11 @@ class SamplePadder:
                 "Pass automatic_padding=True, or use DataLoader."
             )
 
-    def pad(self, columns: SampleColumns, ids: np.ndarray, bounds: np.ndarray, names: np.ndarray, seed: int) -> Any:
+    def pad(self, columns: SampleColumns, ids: np.ndarray, bounds: np.ndarray, names: np.ndarray, seed: int) -> object:
         ids, names, bounds = ids[bounds[0] : bounds[-1]], names[bounds[0] : bounds[-1]], bounds - bounds[0]
         self.budget.check_count(int(np.diff(bounds).max()), "the batch")
         skipped: list[int] = []
-        if self.style.over_size is OverSizeStrategy.Skip:  # From all fields alike, to keep them aligned.
+        if self.padding.over_size is OverSizeStrategy.Skip:  # From all fields alike, to keep them aligned.
             kept, left = shed(columns.sizes(ids), Plan(np.arange(len(ids)), bounds), self.budget.capacity)
             skipped, ids, names, bounds = names[left].tolist(), ids[kept.ids], names[kept.ids], kept.bounds
         fields = [padder.pad(field, ids, bounds, names, seed) for padder, field in zip(self._padders, columns.fields)]
@@ -58,16 +58,16 @@ class SamplePadder:
 
 
 class _PlainPadder:
-    def __init__(self, name: str, plain: Plain, options: FixedSizeOptions, style: Style) -> None:
+    def __init__(self, name: str, plain: Plain, options: FixedSizeOptions, padding: Padding) -> None:
         self.name, self.plain, self.slots = name, plain, options.num_graphs
         given = options.fields.get(name)
-        varies = given is not None or plain.ragged or style.automatic_padding
+        varies = given is not None or plain.ragged or padding.automatic_padding
         #: The shape that a tensor is padded to, or `()` if it is only stacked.
         self.shape = (plain.shape if given is None else given) if varies else ()
         if not isinstance(self.shape, tuple) or (self.shape and len(self.shape) != len(plain.shape)):
             raise ValueError(f"fields[{name!r}] must be a shape of {len(plain.shape)} dimensions, but is {given!r}.")
-        self.whole = plain.irregular or style.automatic_padding == "shapes"
-        neutral = "" if plain.kind == trees.TEXT else style.padding_value if self.shape else 0
+        self.whole = plain.irregular or padding.automatic_padding == "shapes"
+        neutral = "" if plain.kind == trees.TEXT else padding.padding_value if self.shape else 0
         self.value: Any = {**options.pad_graph_defaults, **options.pad_values}.get(name, neutral)
         if plain.dtype is not None and not self.shape:
             blanket = None if plain.dtype == torch.bool or name in options.pad_values else options.graph_pad_value
@@ -75,7 +75,7 @@ class _PlainPadder:
             field = Field(None, (name,), STACK, plain.dtype, (), plain.shape)
             self.value = cast_rows(field, setting, self.value if blanket is None else blanket)
 
-    def pad(self, values: list[Any], ids: np.ndarray, bounds: np.ndarray, names: np.ndarray, seed: int) -> Any:
+    def pad(self, values: list[Any], ids: np.ndarray, bounds: np.ndarray, names: np.ndarray, seed: int) -> object:
         plain, values = self.plain, [values[at] for at in ids.tolist()]
         if plain.kind == trees.NOTHING:
             return None
@@ -89,13 +89,13 @@ class _PlainPadder:
             return trees.map_fields(batched, lambda field: self._spread(field, bounds, self.value))
         return self._spread(values if plain.kind == trees.TEXT else self._stack(values, names), bounds, self.value)
 
-    def _pad_tensors(self, values: list[Any], names: Any) -> Padded:
+    def _pad_tensors(self, values: list[Any], names: np.ndarray) -> Padded:
         tensors = as_tensors(values) or [torch.zeros(self.shape, dtype=self.plain.dtype)]
         self._check(tensors[0].dtype, tensors[0].dim() == len(self.shape), tensors[0].shape, names)
         padded = pad_tensors(tensors, self.name, names, self.value, self.shape, self.whole)
         return padded if values else Padded(padded.values[:0], padded.lengths[:0])
 
-    def _stack(self, values: list[Any], names: Any) -> Tensor:
+    def _stack(self, values: list[Any], names: np.ndarray) -> Tensor:
         plain = self.plain
         if not values:
             return torch.zeros((0, *plain.shape), dtype=plain.dtype)
@@ -105,7 +105,7 @@ class _PlainPadder:
         self._check(stacked.dtype, stacked.shape[1:] == plain.shape, stacked.shape[1:], names)
         return stacked
 
-    def _check(self, dtype: torch.dtype, shaped: bool, shape: Sequence[int], names: Any) -> None:
+    def _check(self, dtype: torch.dtype, shaped: bool, shape: Sequence[int], names: np.ndarray) -> None:
         if dtype != self.plain.dtype or not shaped:
             raise SchemaError(
                 f"From sample {names[0]} on, {trees.describe(self.name)} has dtype {dtype} and shape {list(shape)}, "
@@ -135,7 +135,7 @@ def _graph_options(options: FixedSizeOptions, name: str, schema: SampleSchema) -
     """A field's options, less the pad values that are meant for other fields."""
     own = options.of_field(name)
 
-    def has(graph: Schema, key: Any) -> bool:
+    def has(graph: Schema, key: object) -> bool:
         return any(field.lookup({key: None}) for field in graph.fields)
 
     for key in list(own.pad_values):

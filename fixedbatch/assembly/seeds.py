@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+import numpy as np
+from torch_geometric.data import Batch
 from torch_geometric.data.storage import BaseStorage, EdgeStorage, GlobalStorage, NodeStorage
 
+from ..options import FixedSizeOptions
+from ..planning.steps import Step
 from ..schema import pyg
+from ..schema.fields import Schema
 from ..schema.sampled import COUNTS, SEEDS
+from ..sources.source import Reading, Settings
+from .collator import PaddedCollator
+from .padder import Padding
 
 
 class _Guard(BaseStorage):
-    def __getattr__(self, key: str) -> Any:
+    def __getattr__(self, key: str) -> object:
         if key in COUNTS and key not in self:
             # Not an AttributeError: `getattr(batch, "batch_size", None)` would then slice nothing off.
             raise RuntimeError(
@@ -36,7 +42,7 @@ class SampledEdgeStorage(EdgeStorage, _Guard):
 _GUARDED = {GlobalStorage: SampledGlobalStorage, NodeStorage: SampledNodeStorage, EdgeStorage: SampledEdgeStorage}
 
 
-def mark_sampled(batch: Any, seeds: int | None) -> None:
+def mark_sampled(batch: Batch, seeds: int | None) -> None:
     """Give a batch `batch_size` if all have `seeds` seeds, and make reading any other count an error."""
     batch.__dict__["_sampled"] = True
     stores = pyg.stores(batch).values()
@@ -44,3 +50,18 @@ def mark_sampled(batch: Any, seeds: int | None) -> None:
         if seeds is not None and SEEDS in held:
             held["batch_size"] = seeds
         object.__setattr__(store, "__class__", _GUARDED.get(type(store), type(store)))
+
+
+class SubgraphCollator(PaddedCollator):
+    """With `steady`, the plan gives every batch as many seeds, and so batches have a `batch_size`."""
+
+    def __init__(self, options: FixedSizeOptions, padding: Padding, settings: Settings, steady: bool) -> None:
+        super().__init__(options, padding, settings)
+        self._steady = steady
+        self._sampled = isinstance(self.schema, Schema) and any(field.name == SEEDS for field in self.schema.fields)
+
+    def pad(self, reading: Reading, step: Step) -> Batch:
+        batch, counts = super().pad(reading, step), set(np.diff(step.bounds).tolist())
+        if self._sampled:
+            mark_sampled(batch, counts.pop() if self._steady and len(counts) == 1 else None)
+        return batch

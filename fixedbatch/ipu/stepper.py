@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from ..loaders.team import team_of
+from ..epochs.ranks import sharding_of
 from .backend import current
 
 
@@ -42,7 +42,7 @@ class TrainingStepper:
     ) -> None:
         ipu = current()
         self.options = ipu.Options() if options is None else options.clone()
-        if (count := team_of(self.options).repeats) > 1:
+        if (count := sharding_of(self.options).repeats) > 1:
             raise ValueError(
                 f"The CPU takes one batch a step, but the options ask for {count}.\n"
                 "Leave device iterations, replicas and gradient accumulation at 1."

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Collection, Sequence
 
 import numpy as np
 import torch
+from torch_geometric.data.data import BaseData
 
 from ..assembly.batch import extents_in
-from ..assembly.padder import Style, warn_of_losses
-from ..assembly.sample_padder import padder_for
+from ..assembly.collator import Batch, PaddedCollator, known_schema
+from ..assembly.padder import Padding, warn_of_losses
 from ..options import FixedSizeOptions
-from ..planning.budget import Budget
+from ..planning.steps import Step
 from ..planning.strategies import OverSizeStrategy
-from ..sources.examine import Hints, examine, reader_for
-from ..sources.indexed import key_set
+from ..sources.source import Axes, Sample, Settings, key_set
 
 _TRIMMING = {
     (False, False): OverSizeStrategy.Error,
@@ -24,36 +26,18 @@ _TRIMMING = {
 }
 
 
-class GraphPadder:
-    """Pads lists of graphs. The schema comes with the options, or else is frozen from the first graphs."""
+class ListCollater:
+    """Pads samples that someone else has read as a loader's collator would, but without their indices."""
 
-    def __init__(
-        self, options: FixedSizeOptions, style: Style, exclude_keys: Any, axes: Mapping[Any, str] | None
-    ) -> None:
-        if not isinstance(options, FixedSizeOptions):
-            raise TypeError(f"fixed_size_options must be a FixedSizeOptions, but is a {type(options).__name__}.")
-        self.options, self.style = options.copy(), style
-        self.exclude, self.axes = key_set("exclude_keys", exclude_keys), dict(axes or {})
-        self._engine: tuple[Any, Any] | None = None
+    def __init__(self, like: PaddedCollator) -> None:
+        self._arguments = like.options, like.padding._replace(graph_ids=False), like.settings
 
-    def engine(self, graphs: Sequence[Any]) -> tuple[Any, Any]:
-        if self._engine is None:
-            schema = None if self.axes else self.options.schema and self.options.schema.without(self.exclude)[0]
-            schema = schema or examine(graphs, None, Hints(self.exclude, self.axes, self.options.extra_sizes), False)[0]
-            if schema is None:
-                raise ValueError("There are no graphs to learn the batch's attributes from.\nPass at least one.")
-            self._engine = reader_for(schema, self.exclude), padder_for(schema, self.options, self.style)
-        return self._engine
+    @cached_property
+    def _collator(self) -> PaddedCollator:
+        return PaddedCollator(*self._arguments)
 
-    @property
-    def budget(self) -> Budget | None:
-        """`None` until the schema is known."""
-        return self._engine[1].budget if self._engine else None
-
-    def pad(self, graphs: Sequence[Any], bounds: np.ndarray, names: np.ndarray, seed: int) -> Any:
-        reader, padder = self.engine(graphs)
-        columns = reader.read(graphs, names, defer=True)
-        return padder.pad(columns, np.arange(len(graphs)), bounds, names, seed)
+    def __call__(self, samples: Sequence[Sample]) -> Batch:
+        return self._collator.pad_graphs(samples, Step.of(np.arange(len(samples)), self._arguments[1].repeats))
 
 
 class FixedSizeCollater:
@@ -84,20 +68,25 @@ class FixedSizeCollater:
         follow_batch: Collection[str] | None = None,
         exclude_keys: Collection[str] | None = None,
         *,
-        axes: Mapping[Any, str] | None = None,
+        axes: Axes | None = None,
     ) -> None:
         over_size = _TRIMMING[bool(trim_nodes), bool(trim_edges)]
         advice = "pass trim_nodes=True or trim_edges=True"
-        style = Style(over_size, add_masks_to_batch, key_set("follow_batch", follow_batch), False, advice=advice)
-        self._padder = GraphPadder(fixed_size_options, style, exclude_keys, axes)
+        if not isinstance(fixed_size_options, FixedSizeOptions):
+            raise TypeError(
+                f"fixed_size_options must be a FixedSizeOptions, but is a {type(fixed_size_options).__name__}."
+            )
+        padding = Padding(over_size, add_masks_to_batch, key_set("follow_batch", follow_batch), False, advice=advice)
+        options, settings = fixed_size_options.copy(), Settings.of(exclude_keys, axes)
+        self._collator = PaddedCollator(options, padding, replace(settings, schema=known_schema(options, settings)))
         self._warned = False
 
-    def __call__(self, data_list: Sequence[Any]) -> Any:
+    def __call__(self, data_list: Sequence[Sample]) -> Batch:
         if not isinstance(data_list, Sequence):
             raise TypeError(f"Expected a list of graphs, but got a {type(data_list).__name__}.")
-        trims = self._padder.style.over_size is not OverSizeStrategy.Error
-        seed = int(torch.randint(2**62, ())) if trims else 0
-        batch = self._padder.pad(list(data_list), np.array([0, len(data_list)]), np.arange(len(data_list)), seed)
+        trims, count = self._collator.padding.over_size is not OverSizeStrategy.Error, len(data_list)
+        step = Step(np.arange(count), np.array([0, count]), 0, int(torch.randint(2**62, ())) if trims else 0)
+        batch = self._collator.pad_graphs(list(data_list), step)
         losses = next((extents.losses for extents in extents_in(batch) if extents.losses), None)
         if losses and not self._warned:
             self._warned = True
@@ -105,6 +94,6 @@ class FixedSizeCollater:
         return batch
 
 
-def make_exclude_keys(include_keys: Collection[str], data: Any) -> tuple[str, ...]:
+def make_exclude_keys(include_keys: Collection[str], data: BaseData) -> tuple[str, ...]:
     """The keys of `data` that are not among `include_keys`, to pass as `exclude_keys`."""
     return tuple(sorted(set(data.keys()) - key_set("include_keys", include_keys)))

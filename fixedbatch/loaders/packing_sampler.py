@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any, Collection, Iterable, Iterator, List, Mapping
+from dataclasses import dataclass
+from typing import Collection, Iterable, Iterator, List
 
 import numpy as np
 from torch.utils.data import Sampler
 
-from ..assembly.padder import warn_of_losses
+from ..assembly.unpadded.collators import FunctionCollator
+from ..epochs.epochs import Epochs
+from ..epochs.order import Order
+from ..epochs.pipeline import Pipeline
+from ..epochs.planned import PlannedPipeline
 from ..errors import whole_number
+from ..planning.batching import Rules
 from ..planning.budget import Budget
 from ..planning.plan import totals
-from ..planning.planner import Planner
+from ..planning.sizes import SizeTable
+from ..planning.steps import Sharding
 from ..planning.strategies import FixedSizeStrategy, OverSizeStrategy
 from ..schema.axes import EDGE, NODE, Axis
-from ..sources.zip_source import open_source
-from .order import Order
-from .schedule import Schedule
-from .step_sampler import StepIterator
-from .team import Team
+from ..sizing import Counts, planned_sizes
+from ..sources.opening import open_source
+from ..sources.source import Axes, Dataset, Settings, Source
 
 
 class StreamPackingSampler(Sampler[List[int]]):
@@ -45,38 +50,42 @@ class StreamPackingSampler(Sampler[List[int]]):
 
     def __init__(
         self,
-        data_source: Any,
+        data_source: Dataset,
         max_num_graphs: int,
-        max_num_nodes: Any = None,
-        max_num_edges: Any = None,
+        max_num_nodes: Counts | None = None,
+        max_num_edges: Counts | None = None,
         base_sampler: Iterable[int] | None = None,
         allow_skip_data: bool = False,
         *,
         exclude_keys: Collection[str] | None = None,
-        axes: Mapping[Any, str] | None = None,
+        axes: Axes | None = None,
     ) -> None:
         self.data_source, self.base_sampler, self.allow_skip_data = data_source, base_sampler, allow_skip_data
         self.max_num_graphs = whole_number("max_num_graphs", max_num_graphs, 1)
         self.max_num_nodes, self.max_num_edges = max_num_nodes, max_num_edges
-        self._source, self._warned = open_source(data_source, exclude_keys, axes), False
-        self._schedule = Schedule(self._source, self._make_planner, Order(sampler=base_sampler), Team(), None)
-        self._make_planner()
+        recipe = _Packing(self.max_num_graphs, max_num_nodes, max_num_edges, allow_skip_data)
+        source = open_source(data_source, Settings.of(exclude_keys, axes))
+        self._epochs = Epochs(recipe, source, Order(sampler=base_sampler), Sharding(), None)
 
     def __iter__(self) -> Iterator[list[int]]:
-        yield from map(list, StepIterator(self._schedule))
-        epoch = self._schedule.latest
-        if epoch is not None and epoch.skipped and not self._warned:
-            self._warned = True
-            warn_of_losses(epoch.skipped, [], "")
+        return (step.own_ids.tolist() for step in self._epochs.steps())
 
     def __len__(self) -> int:
-        return len(self._schedule)
+        return len(self._epochs)
 
     def set_epoch(self, epoch: int) -> None:
-        self._schedule.set_epoch(epoch)
+        self._epochs.set_epoch(epoch)
 
-    def _make_planner(self) -> Planner:
-        sizes, known = self._source.sizes, self._source.schema.axes if self._source.schema else ()
+
+@dataclass(frozen=True)
+class _Packing:
+    max_num_graphs: int
+    max_num_nodes: Counts | None
+    max_num_edges: Counts | None
+    allow_skip_data: bool
+
+    def __call__(self, source: Source, order: Order, sharding: Sharding, previous: Pipeline | None) -> Pipeline:
+        sizes, known = planned_sizes(source).whole, source.schema.axes if source.schema else ()
         axes, limits, columns = [], [], []
         for kind, given in ((NODE, self.max_num_nodes), (EDGE, self.max_num_edges)):
             for store, limit in given.items() if isinstance(given, dict) else [(None, given)]:
@@ -91,7 +100,8 @@ class StreamPackingSampler(Sampler[List[int]]):
         over_size = OverSizeStrategy.Skip if self.allow_skip_data else OverSizeStrategy.Error
         budget = Budget(axes, rows, self.max_num_graphs + 1)
         advice = "pass allow_skip_data=True to leave it out"
-        return Planner(table, budget, FixedSizeStrategy.StreamPack, over_size, False, self._source.exact, advice)
+        rules = Rules((budget,), FixedSizeStrategy.StreamPack, over_size, False, source.variation.exact, advice)
+        return PlannedPipeline(source, FunctionCollator(list), rules, order, sharding, SizeTable.of(table))
 
 
 class _Limit(Axis):

@@ -1,82 +1,103 @@
-"""`DataLoader` and `DataListLoader`: ordinary batches, without padding."""
+"""`DataLoader`: PyG's ordinary batches, without padding."""
 
 from __future__ import annotations
 
-from typing import Any, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Callable, Collection, Iterator
 
-import numpy as np
 import torch
-from torch.utils.data import DistributedSampler
+from torch.utils.data import default_convert
+from torch_geometric.data import Batch as PygBatch
 
-from ..assembly.combine import CombinedBatchingCollater
-from ..assembly.unpadded.graphs import GraphBatcher
-from ..assembly.unpadded.nested import collate_fields
+from ..assembly.batch import CLASS_HOOKS
+from ..assembly.collator import Batch, Collator
+from ..assembly.unpadded.collators import FunctionCollator, OrdinaryCollator, StepCollator
+from ..epochs.clock import copy_of
+from ..epochs.order import ANY_SIZE, Order
+from ..epochs.proxy import unwrapped
+from ..epochs.ranks import StepOptions, sharding_of
 from ..errors import whole_number
-from ..sources.columnar.columns import Columns
-from ..sources.columnar.in_memory import Collated
-from ..sources.indexed import key_set
+from ..planning.steps import Sharding
+from ..sources.opening import SampleSource
 from ..sources.scan import is_indexed
-from ..sources.views import unwrap, view
-from ..sources.zipped import zipped_parts
-from .extras import Extras
-from .parts import LazyDataset, Picks
-from .prefetch import prefetch_depth, use_worker
-from .team import team_of
+from ..sources.source import Dataset, Sample, Source, key_set
+from ..sources.streams import StreamSource
+from .base import Loader
+from .counted import CountedRecipe
+from .frameworks import Collate
 
 
-class PlainFeed:
-    """Collates samples, or reads `Picks` of its dataset in the quickest way."""
+class UnpaddedLoader(Loader):
+    """Draws its order, and lets the user's code draw, from the same generators and in the same way as torch's."""
 
-    def __init__(self, dataset: Any, follow_batch: Any, exclude_keys: Any, padding: Any, value: Any) -> None:
-        self._arguments = dataset, follow_batch, exclude_keys, padding, value
-        self._keys = key_set("follow_batch", follow_batch), key_set("exclude_keys", exclude_keys)
-        self._parts = [PlainFeed(part, *self._arguments[1:]) for part in zipped_parts(dataset) or ()]
-        self._batchers: dict[str, GraphBatcher] = {}
-        self._fingerprint: Any = None
-        self._columns: Columns | None = None
-        self.refresh()
+    def _set_up_like_torch(
+        self,
+        source: Source,
+        collator: Collator,
+        batch_size: int | None,
+        shuffle: bool | None,
+        options: StepOptions,
+        arguments: dict[str, Any],
+        join: bool = True,
+    ) -> None:
+        order, dataset = Order.of(shuffle, arguments), source.dataset
+        size = ANY_SIZE if order.grouped else 1 if batch_size is None else whole_number("batch_size", batch_size, 1)
+        order = replace(order, like_torch=size, torch_generator=arguments.get("generator"))
+        if options is not None and not collator.pads:
+            _check_steps(dataset, size * sharding_of(options).group, order)
+        steps = _Same(collator if options is None else StepCollator(collator, join))
+        samples = (
+            collator.function if isinstance(collator, FunctionCollator) else collator if callable(collator) else None
+        )
+        self.options = options
+        self._set_up(
+            source, CountedRecipe(size, steps, arguments.get("num_workers", 0)), order, options, arguments, samples
+        )
+        vars(self).update(batch_size=None if order.grouped else batch_size)
+        if isinstance(collator, FunctionCollator) and is_indexed(dataset) and not collator.single and options is None:
+            vars(self).update(dataset=dataset, collate_fn=collator.function)
+            self._steps.relays = False
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return PlainFeed, self._arguments
+    def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
+        pool = self._epochs.pool
+        if self.batch_sampler is self._steps and not (self.persistent_workers and self._epochs.latest):
+            # Torch draws its workers' seed here, whether or not it has any.
+            pool.generator = copy_of(self.generator or torch.default_generator)
+            torch.empty((), dtype=torch.int64, device=pool.generator.device).random_(generator=self.generator)
+        return super().__iter__() if self.options is None else map(_introduced, super().__iter__())
 
-    def refresh(self) -> None:
-        """Take the view of the dataset again, if it has been edited."""
-        dataset = self._arguments[0]
-        for part in self._parts:
-            part.refresh()
-        selection = unwrap(dataset)
-        if any(type(leaf) is list for leaf in selection.leaves()):
-            return
-        fingerprint = selection.fingerprint()
-        if fingerprint != self._fingerprint:
-            self._fingerprint, self._held = fingerprint, selection
-            self._columns = view(selection, self._keys[1], {})
-            self._viewer = GraphBatcher(*self._keys)
-            if self._columns is not None:
-                wholes = [leaf.whole for leaf in selection.leaves() if isinstance(leaf, Collated)]
-                self._viewer.prepare(self._columns.schema, wholes, fresh=False)
 
-    def __call__(self, samples: Sequence[Any]) -> Any:
-        dataset, _, _, padding, value = self._arguments
-        ids: Sequence[Any] = range(len(samples))
-        if isinstance(samples, Picks) and samples.dataset is dataset:
-            ids = samples.indices
-            if self._parts:
-                return tuple(part(Picks(part._arguments[0], ids)) for part in self._parts)
-            batch = None if self._columns is None else self._viewer.of_columns(self._columns, np.array(ids))
-            if batch is not None:
-                return batch
-        return collate_fields(
-            samples.read() if isinstance(samples, Picks) else samples, ids, padding, value, self._batch
+@dataclass(frozen=True)
+class _Same:
+    collator: Collator
+
+    def __call__(self, source: Source, order: Order, sharding: Sharding) -> Collator:
+        return self.collator
+
+
+def open_samples(dataset: Dataset, exclude: frozenset[str] | None = None) -> Source:
+    """With `exclude`, a view of the dataset is taken where there is one."""
+    dataset = unwrapped(dataset)
+    return SampleSource(dataset, exclude) if is_indexed(dataset) else StreamSource(dataset)
+
+
+def _introduced(step: Batch) -> Batch:
+    for hook in CLASS_HOOKS if isinstance(step, PygBatch) else ():
+        hook(type(step))
+    return step
+
+
+def _check_steps(dataset: Dataset, step: int, order: Order) -> None:
+    if order.grouped:
+        raise ValueError("options cannot be combined with a batch_sampler here.\nUse FixedSizeDataLoader.")
+    if is_indexed(dataset) and order.sampler is None and len(dataset) % step and not order.drop_last:
+        raise ValueError(
+            f"{len(dataset)} samples do not make whole steps of {step}, and this loader does not pad.\n"
+            "Pass drop_last=True, or use FixedSizeDataLoader, which pads the last step."
         )
 
-    def _batch(self, name: str, graphs: list[Any]) -> Any:
-        if name not in self._batchers:
-            self._batchers[name] = GraphBatcher(*self._keys)
-        return self._batchers[name].of_graphs(graphs)
 
-
-class DataLoader(Extras, torch.utils.data.DataLoader):
+class DataLoader(UnpaddedLoader):
     """A drop-in for PyG's `DataLoader`: the same batches in the same order, sooner.
 
     It also takes all that `collate` does: nested samples, and DGL's and TorchDrug's graphs.
@@ -95,65 +116,27 @@ class DataLoader(Extras, torch.utils.data.DataLoader):
 
     def __init__(
         self,
-        dataset: Any,
+        dataset: Dataset,
         batch_size: int | None = 1,
         shuffle: bool | None = False,
         follow_batch: Collection[str] | None = None,
         exclude_keys: Collection[str] | None = None,
-        options: Any = None,
+        options: StepOptions = None,
         *,
         automatic_padding: bool | str = False,
         padding_value: float = 0,
         **kwargs: Any,
     ) -> None:
-        dataset = dataset.__wrapped__ if isinstance(dataset, LazyDataset) else dataset
         self.follow_batch, self.exclude_keys = follow_batch, exclude_keys
         self.automatic_padding, self.padding_value = automatic_padding, padding_value
-        use_worker(kwargs, prefetch_depth(kwargs))
-        self._feed, collater = None, kwargs.pop("collate_fn", None)
-        if collater is None or isinstance(collater, PlainFeed):  # Lightning passes a loader's own back to it.
-            collater = self._feed = PlainFeed(dataset, follow_batch, exclude_keys, automatic_padding, padding_value)
-            if batch_size is None and kwargs.get("batch_sampler") is None:
-                collater = None
-            elif is_indexed(dataset):
-                dataset = LazyDataset(dataset)
-        self._shards: DistributedSampler[Any] | None = None
-        if options is not None:
-            size, team = whole_number("batch_size", batch_size, 1), team_of(options)
-            _check_steps(dataset, size * team.group, team.ranks, kwargs)
-            collater, batch_size = CombinedBatchingCollater(collater, size), size * team.repeats
-            if team.seed is not None and is_indexed(dataset) and kwargs.get("sampler") is None:
-                self._shards = DistributedSampler(dataset, team.ranks, team.rank, bool(shuffle), team.seed, True)
-                kwargs["sampler"], shuffle = self._shards, False
-        super().__init__(dataset, batch_size, shuffle, collate_fn=collater, **kwargs)
-
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        if self._feed is not None:
-            self._feed.refresh()
-        return super().__iter__() if self._shards is None else self._sharded(self._shards)
-
-    def _sharded(self, shards: DistributedSampler[Any]) -> Iterator[Any]:
-        """A host moves on only with an epoch's last step, so that a look at one batch leaves it level."""
-        steps = len(self)
-        for count, step in enumerate(super().__iter__(), 1):
-            if count == steps:
-                shards.set_epoch(shards.epoch + 1)
-            yield step
-
-
-def _check_steps(dataset: Any, step: int, ranks: int, kwargs: dict[str, Any]) -> None:
-    own = is_indexed(dataset) and kwargs.get("sampler") is None
-    if kwargs.get("batch_sampler") is not None or (ranks > 1 and not own):
-        raise ValueError("options cannot be combined with this order of samples.\nUse FixedSizeDataLoader.")
-    if own and len(dataset) % step and not kwargs.get("drop_last"):
-        raise ValueError(
-            f"{len(dataset)} samples do not make whole steps of {step}, and DataLoader does not pad.\n"
-            "Pass drop_last=True, or use FixedSizeDataLoader, which pads the last step."
-        )
-
-
-class DataListLoader(Extras, torch.utils.data.DataLoader):
-    """Yields lists of graphs, as `torch_geometric.nn.DataParallel` takes them."""
-
-    def __init__(self, dataset: Any, batch_size: int = 1, shuffle: bool | None = False, **kwargs: Any) -> None:
-        super().__init__(dataset, batch_size, shuffle, **{**kwargs, "collate_fn": kwargs.get("collate_fn") or list})
+        function: Callable[[Sample], Batch] | None = kwargs.pop("collate_fn", None)
+        function, exclude = None if isinstance(function, Collate) else function, key_set("exclude_keys", exclude_keys)
+        single = batch_size is None and kwargs.get("batch_sampler") is None
+        if function is None and not single:
+            collator = OrdinaryCollator(
+                key_set("follow_batch", follow_batch), exclude, automatic_padding, padding_value
+            )
+            self._set_up_like_torch(open_samples(dataset, exclude), collator, batch_size, shuffle, options, kwargs)
+        else:
+            called = FunctionCollator(function or default_convert, single)
+            self._set_up_like_torch(open_samples(dataset), called, batch_size, shuffle, options, kwargs)

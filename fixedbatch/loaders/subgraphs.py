@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any, Collection, Mapping
+from typing import Any, Callable, Collection
 
-from torch_geometric.loader import ClusterLoader, NeighborLoader
+from torch import Tensor
+from torch_geometric.data import Data, FeatureStore, GraphStore, HeteroData
+from torch_geometric.loader import ClusterData, ClusterLoader, NeighborLoader
+from torch_geometric.sampler import BaseSampler
+from torch_geometric.sampler.base import SubgraphType
+from torch_geometric.typing import EdgeType, InputNodes
 
+from ..epochs.ranks import StepOptions
 from ..options import FixedSizeOptions
 from ..planning.strategies import OverSizeStrategy
+from ..sources.source import Axes
 from .padded import PaddedLoader
-from .prefetch import prefetch_depth, use_worker
 
 
 class FixedSizeNeighborLoader(PaddedLoader):
@@ -22,33 +28,33 @@ class FixedSizeNeighborLoader(PaddedLoader):
 
     def __init__(
         self,
-        data: Any,
-        num_neighbors: Any,
-        input_nodes: Any = None,
-        input_time: Any = None,
-        subgraph_type: Any = "directional",
+        data: Data | HeteroData | tuple[FeatureStore, GraphStore],
+        num_neighbors: list[int] | dict[EdgeType, list[int]],
+        input_nodes: InputNodes = None,
+        input_time: Tensor | None = None,
+        subgraph_type: SubgraphType | str = "directional",
         replace: bool = False,
         directed: bool = True,
         disjoint: bool = False,
         temporal_strategy: str = "uniform",
         time_attr: str | None = None,
-        transform: Any = None,
-        transform_sampler_output: Any = None,
+        transform: Callable[[Any], object] | None = None,
+        transform_sampler_output: Callable[[Any], object] | None = None,
         is_sorted: bool = False,
         filter_per_worker: bool | None = None,
         batch_size: int = 1,
-        neighbor_sampler: Any = None,
+        neighbor_sampler: BaseSampler | None = None,
         over_size_strategy: OverSizeStrategy = OverSizeStrategy.Error,
         fixed_size_options: FixedSizeOptions | None = None,
         add_pad_masks: bool = True,
         follow_batch: Collection[str] | None = None,
         exclude_keys: Collection[str] | None = None,
-        options: Any = None,
+        options: StepOptions = None,
         *,
-        axes: Mapping[Any, str] | None = None,
+        axes: Axes | None = None,
         **kwargs: Any,
     ) -> None:
-        use_worker(kwargs, prefetch_depth(kwargs))
+        own = _own_arguments(kwargs)
         sampler = NeighborLoader(
             data,
             num_neighbors,
@@ -69,7 +75,8 @@ class FixedSizeNeighborLoader(PaddedLoader):
             **kwargs,
         )
         padding = over_size_strategy, add_pad_masks, follow_batch, exclude_keys, options
-        super().__init__(sampler, fixed_size_options, *padding, axes=axes)
+        self.data, self.num_neighbors = data, num_neighbors
+        super().__init__(sampler, fixed_size_options, *padding, axes=axes, **own)
 
 
 class FixedSizeClusterLoader(PaddedLoader):
@@ -80,20 +87,27 @@ class FixedSizeClusterLoader(PaddedLoader):
 
     def __init__(
         self,
-        cluster_data: Any,
+        cluster_data: ClusterData,
         fixed_size_options: FixedSizeOptions | None = None,
         batch_size: int = 1,
         over_size_strategy: OverSizeStrategy = OverSizeStrategy.Error,
         add_pad_masks: bool = True,
-        options: Any = None,
+        options: StepOptions = None,
         *,
         follow_batch: Collection[str] | None = None,
         exclude_keys: Collection[str] | None = None,
-        axes: Mapping[Any, str] | None = None,
+        axes: Axes | None = None,
         **kwargs: Any,
     ) -> None:
-        use_worker(kwargs, prefetch_depth(kwargs))
+        own = _own_arguments(kwargs)
         padding = over_size_strategy, add_pad_masks, follow_batch, exclude_keys, options
+        self.cluster_data = cluster_data
         super().__init__(
-            ClusterLoader(cluster_data, batch_size=batch_size, **kwargs), fixed_size_options, *padding, axes=axes
+            ClusterLoader(cluster_data, batch_size=batch_size, **kwargs), fixed_size_options, *padding, axes=axes, **own
         )
+
+
+def _own_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Take out those that PyG's loader does not know."""
+    names = ["mode", "async_options", *["drop_last"] * (arguments.get("drop_last") == "step")]
+    return {name: arguments.pop(name) for name in names if name in arguments}

@@ -1,6 +1,6 @@
 """Which graphs share a batch. Sizes in, index arrays out; nothing here touches a graph."""
 
-from .binpack import pack
+from .packers.binpack import pack
 from .strategies import FixedSizeStrategy, OverSizeStrategy
 
 __all__ = ["FixedSizeStrategy", "OverSizeStrategy", "pack"]

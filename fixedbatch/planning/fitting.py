@@ -7,12 +7,12 @@ from typing import NamedTuple, Sequence
 import numpy as np
 
 from ..schema.axes import Axis
-from .binpack import fewest_batches
+from .batching import PROOF_SEED
 from .budget import Budget, spare_rows
-from .dealing import Dealer
-from .greedy import next_fit
+from .packers.binpack import fewest_batches
+from .packers.dealing import Dealer
+from .packers.greedy import next_fit
 from .plan import chunks, largest, totals
-from .planner import PROOF_SEED
 from .rng import new_state, permutation
 from .strategies import FixedSizeStrategy
 

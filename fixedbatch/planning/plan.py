@@ -17,6 +17,8 @@ class Plan(NamedTuple):
     ids: np.ndarray
     bounds: np.ndarray
     skipped: np.ndarray = NO_IDS
+    #: The number of each batch's budget, where there are several.
+    shapes: np.ndarray = NO_IDS
 
     @classmethod
     def of_counts(cls, ids: np.ndarray, counts: Sequence[int] | np.ndarray) -> Plan:
@@ -48,6 +50,9 @@ class Plan(NamedTuple):
         loads = np.zeros((self.num_batches, sizes.shape[1]), dtype=np.int64)
         _add_up(sizes, self.ids, self.bounds, loads)
         return loads
+
+
+NO_PLAN = Plan(NO_IDS, np.zeros(1, dtype=np.int64))
 
 
 def running_total(counts: Sequence[int] | np.ndarray) -> np.ndarray:

@@ -1,151 +1,106 @@
-"""Plans for one dataset and budget, under every strategy and over-size strategy."""
+"""The planner: from sizes, rules, an order and a seed to one rank's steps."""
 
 from __future__ import annotations
 
-import zlib
 from functools import cached_property
+from typing import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from .binpack import fewest_batches
-from .budget import SKIP_ADVICE, Budget, name_graphs
-from .dealing import Dealer, Shuffler
-from .greedy import next_fit, shed
-from .plan import NO_IDS, Plan, chunks, largest, totals
-from .rng import new_state, permutation
+from .batching import Batching, Rules
+from .plan import NO_PLAN, Plan
+from .sizes import SizeTable
+from .steady import even_out, steady_count
+from .steps import Sharding, close_steps, merge_empty, share_of, spread_empty, whole_steps
 from .strategies import FixedSizeStrategy, OverSizeStrategy
-
-#: The seed of the plan that proves a budget. `fit` and the loader both find that plan from it.
-PROOF_SEED = 0
-
-_BATCH_ADVICE = (
-    "pass fixed_size_strategy=FixedSizeStrategy.BinPack to put fewer graphs in such a batch, "
-    "or let FixedSizeOptions.fit choose a budget for this strategy and order"
-)
 
 
 class Planner:
-    """Turns sizes into plans. A plan depends on the arguments here and a seed, and on nothing else.
+    """Each method is a pure function of its arguments and of those here. Counts are in steps.
 
-    With `exact=False` the sizes are estimates: they guide packing, and what fits is left to the collater.
+    Args:
+        trials: Gives orders that the sampler might draw, from which a batch count for all epochs is chosen.
+        pads: Whether a batch may be empty.
     """
 
     def __init__(
         self,
-        sizes: np.ndarray,
-        budget: Budget,
-        strategy: FixedSizeStrategy,
-        over_size: OverSizeStrategy = OverSizeStrategy.Error,
-        drop_last: bool = False,
-        exact: bool = True,
-        advice: str = SKIP_ADVICE,
+        sizes: SizeTable,
+        rules: Rules,
+        sharding: Sharding,
+        trials: Callable[[], Sequence[Plan]] = tuple,
+        pads: bool = True,
     ) -> None:
-        self._advice = advice
-        self.sizes, self.budget, self.strategy = sizes, budget, strategy
-        self.over_size, self.drop_last, self.exact = over_size, drop_last, exact
-        self._rigid = budget.rigid(over_size) & exact
-        self._all_fit = bool((largest(sizes) <= budget.capacity).all())
-        # A graph that will be trimmed takes up the whole capacity, and no more.
-        self._clipped = sizes if self._all_fit else np.minimum(sizes, budget.capacity)
+        self.sizes, self.rules, self.sharding, self._trials, self._pads = sizes, rules, sharding, trials, pads
+        self.budget = rules.budgets[-1]
 
-    def in_order(self, order: np.ndarray, final: bool = True) -> Plan:
-        """Plan the graphs in `order`. Unless `final`, more will follow, so no batch is the last."""
-        order, skipped = self._admit(order)
-        capacity, slots = self.budget.capacity, self.budget.slots
-        if self.strategy is FixedSizeStrategy.BinPack:
-            plan = fewest_batches(Dealer(self._clipped[order], capacity, slots), PROOF_SEED)
-            return Plan(order[plan.ids], plan.bounds, skipped)
-        if self.strategy is FixedSizeStrategy.PadToMax:
-            plan = chunks(order, slots)
-        else:
-            plan = next_fit(self._clipped, order, capacity, slots)
-        if final and self.drop_last and self._tail(plan, self._clipped):
-            plan = plan.head(plan.num_batches - 1)
-        return self.settle(plan._replace(skipped=skipped))
+    @cached_property
+    def batching(self) -> Batching:
+        return Batching(self.sizes.whole, self.rules)
 
-    def shuffled(self, seed: int) -> Plan:
-        """Plan the whole dataset in a random order. Every seed gives the same number of batches."""
-        shuffler, fits = self._shuffler
-        if fits:
-            plan = shuffler.draw(seed)
-        else:
-            plan = shuffler.dealer.deal(shuffler.proof.num_batches, shuffler.tail, seed, 0.25).plan
-        ids, skipped = self._admitted
-        plan = Plan(ids[plan.ids] if len(skipped) else plan.ids, plan.bounds, skipped)
-        plan = plan.head(self.num_shuffled)
-        return plan if fits and self._all_fit else self.settle(plan)
+    @cached_property
+    def kept(self) -> Plan:
+        """The dataset in its own order."""
+        return self.share(self.batching.in_order(np.arange(len(self.sizes))))
+
+    def shuffled(self, seed: int) -> Iterable[Plan]:
+        """The dataset in a random order. Every seed gives `num_shuffled` steps."""
+        return [self.share(self.batching.shuffled(seed))]
 
     @property
     def num_shuffled(self) -> int:
-        """The number of batches in every shuffled plan."""
-        shuffler, _ = self._shuffler
-        return shuffler.proof.num_batches - (self.drop_last and shuffler.tail > 0)
+        return self.steps_for(self.batching.num_shuffled)
+
+    def drawn(self, order: Plan, grouped: bool, seed: int, steady: bool) -> Plan:
+        """All that a sampler drew, or with `grouped` a batch sampler, in `self.steady` batches if it can be.
+
+        Without `steady`, a strategy whose count follows from the length of the order keeps that count.
+        """
+        if grouped:
+            return self.share(self.batching.settle(order))
+        count = self.steady if steady or self.count(0, False) is None else 0
+        return self.share(even_out(self.batching, order.ids, count, seed))
+
+    def in_pieces(self, pieces: Iterable[Plan], grouped: bool) -> Iterator[Plan]:
+        """Like `drawn`, for an order that may have no end."""
+        rest = NO_PLAN
+        for piece in pieces:
+            closed, rest = self.window(rest.then(piece) if rest.num_batches else piece, grouped, False)
+            yield closed
+        yield self.window(rest, grouped, True)[0]
+
+    def window(self, order: Plan, grouped: bool, final: bool) -> tuple[Plan, Plan]:
+        """The steps that no later graph can change, and the batches that must wait for those."""
+        plan = self.batching.settle(order) if grouped else self.batching.in_order(order.ids, final)
+        whole = grouped or len(plan.ids) == plan.num_batches * self.budget.slots
+        if final or (whole and self.sharding.group == 1 and not self.budget.axes):
+            return self.share(plan), NO_PLAN
+        closed, rest = close_steps(plan, self.sharding.group)
+        return self.share(closed), rest
+
+    def count(self, drawn: int, grouped: bool) -> int | None:
+        """The steps for so many graphs or batches, unless that depends on which they are."""
+        rules, slots = self.rules, self.budget.slots
+        if grouped:
+            return self.steps_for(drawn)
+        if rules.strategy is not FixedSizeStrategy.PadToMax or rules.over_size is OverSizeStrategy.Skip:
+            return None
+        return self.steps_for(drawn // slots if rules.drop_last is True else -(-drawn // slots), drawn)
 
     @cached_property
-    def checksum(self) -> int:
-        return zlib.crc32(np.ascontiguousarray(self.sizes).reshape(-1).data)
+    def steady(self) -> int:
+        """The batches that every epoch under the sampler is to have."""
+        return steady_count(self.batching, self._trials())
 
-    def settle(self, plan: Plan) -> Plan:
-        """Apply the over-size strategy to batches that are already chosen. Trimming is left for later."""
-        if plan.num_batches:
-            fullest = int(plan.counts.argmax())
-            self.budget.check_count(len(plan.batch(fullest)), f"batch {fullest}")
-        over = np.maximum(plan.loads(self.sizes) - self.budget.capacity, 0) * self._rigid
-        if not over.any():
-            return plan
-        if self.over_size is OverSizeStrategy.Skip:
-            kept, left = shed(self.sizes, plan, self.budget.capacity)
-            return kept._replace(skipped=np.concatenate([plan.skipped, left]))
-        self._admit(plan.ids)
-        ids = plan.batch(int(over[:, over.any(axis=0).argmax()].argmax()))
-        raise self.budget.error(name_graphs(ids), totals(self.sizes[ids]), _BATCH_ADVICE, self._rigid)
+    def steps_for(self, batches: int, graphs: int | None = None) -> int:
+        group = self.sharding.group
+        steps = batches // group if self.rules.drop_last else -(-batches // group)
+        return steps - (not self._pads and graphs is not None and graphs < steps * group)
 
-    def _admit(self, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Split `order` into the graphs that can have a batch, and those that are skipped."""
-        if self._all_fit:
-            return order, NO_IDS
-        over = np.maximum(self.sizes[order] - self.budget.capacity, 0) * self._rigid
-        too_large = over.any(axis=1)
-        if too_large.any() and self.over_size is not OverSizeStrategy.Skip:
-            worst = order[over[:, over.any(axis=0).argmax()].argmax()]
-            raise self.budget.error(f"graph {worst}", self.sizes[worst], self._advice, self._rigid)
-        return order[~too_large], order[too_large]
-
-    @cached_property
-    def _admitted(self) -> tuple[np.ndarray, np.ndarray]:
-        return (NO_IDS, NO_IDS) if self._all_fit else self._admit(np.arange(len(self.sizes)))
-
-    def _tail(self, plan: Plan, sizes: np.ndarray) -> int:
-        """The graphs in the last batch if it is short, which is if it has room for one more."""
-        last = plan.batch(plan.num_batches - 1) if plan.num_batches else NO_IDS
-        if len(last) in (0, self.budget.slots):
-            return 0
-        if self.strategy is FixedSizeStrategy.PadToMax:
-            return len(last)
-        room = self.budget.capacity - totals(sizes[last])
-        return len(last) if (sizes <= room).all(axis=1).any() else 0
-
-    @cached_property
-    def _shuffler(self) -> tuple[Shuffler, bool]:
-        """What draws the shuffled plans, and whether they are sure to fit."""
-        ids, skipped = self._admitted
-        sizes = self._clipped[ids] if len(skipped) else self._clipped
-        capacity, slots = self.budget.capacity, self.budget.slots
-        dealer = Dealer(sizes, capacity, slots)
-        if self.strategy is FixedSizeStrategy.BinPack or len(sizes) == 0:
-            return Shuffler(dealer, fewest_batches(dealer, PROOF_SEED)), True
-        if self.strategy is FixedSizeStrategy.StreamPack:
-            proof = next_fit(sizes, permutation(len(sizes), new_state(PROOF_SEED)), capacity, slots)
-            return Shuffler(dealer, proof, self._tail(proof, sizes)), True
-
-        batches, tail = -(-len(sizes) // slots), len(sizes) % slots
-        attempts = [(dealer, False), (dealer, True)]
-        if self._rigid.any() and not self._rigid.all():  # Make room where trimming cannot.
-            attempts.append((Dealer(sizes * self._rigid, capacity, slots), True))
-        for candidate, use_tail in attempts:
-            deal = candidate.deal(batches, tail, PROOF_SEED, 1, use_tail)
-            if deal.fits:
-                return Shuffler(candidate, deal.plan, tail, use_tail), True
-        if self.over_size is not OverSizeStrategy.Skip and not len(skipped):
-            self.settle(deal.plan)  # Refuse now, rather than in the first unlucky epoch.
-        return Shuffler(dealer, deal.plan, tail), False
+    def share(self, plan: Plan) -> Plan:
+        """This rank's part of the batches of all."""
+        sharding = self.sharding
+        if sharding.group > 1:
+            plan = whole_steps(plan, sharding.group, bool(self.rules.drop_last))
+            plan = spread_empty(plan, sharding) if self._pads else merge_empty(plan, sharding.group)
+        return share_of(plan, sharding.rank, sharding.ranks, sharding.repeats)

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib import pyplot, ticker
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
     from .report import Report
 
 _REAL, _PADDING, _BUDGET = "#2a6fbb", "#f2c9a0", "#b3261e"
 _MOST_BATCHES = 2000
 
 
-def draw(report: Report) -> Any:
+def draw(report: Report) -> Figure:
     """For each axis, a histogram of the graphs' sizes above the fill of each batch."""
     labels = list(report.axes)[:-1] or ["graphs"]
     across = min(len(labels), 4)
@@ -42,7 +45,7 @@ def draw(report: Report) -> Any:
     return figure
 
 
-def _draw_sizes(panel: Any, sizes: np.ndarray, budget: int, label: str) -> None:
+def _draw_sizes(panel: Axes, sizes: np.ndarray, budget: int, label: str) -> None:
     end = max(budget, int(sizes.max(initial=0))) + 1
     edges = np.unique(np.geomspace(1, end, 50).round())
     counts = np.histogram(np.maximum(sizes, 1), np.append(edges, end + 1))[0]

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Sequence
 
 import numpy as np
 
-from .binpack import lower_bound
 from .budget import Budget
+from .packers.binpack import lower_bound
 from .plan import largest
 from .strategies import FixedSizeStrategy
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 #: A fill at which no other options are worth suggesting.
 GOOD_FILL = 0.98
@@ -53,7 +56,7 @@ class Report:
     def fill(self) -> dict[str, float]:
         return {label: axis.fill for label, axis in self.axes.items()}
 
-    def plot(self) -> Any:
+    def plot(self) -> Figure:
         """Draw the sizes against the budget, and each batch's fill. Returns a matplotlib `Figure`."""
         try:
             from .plot import draw

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-from typing import Any
 
 import numpy as np
 
@@ -27,13 +26,15 @@ def permutation(count: int, state: np.ndarray) -> np.ndarray:
 
 
 @subroutine
-def draw(state: np.ndarray, count: int) -> Any:
+def draw(state: np.ndarray, count: int) -> int:
     """A number in `range(count)`, for a count below 2**32."""
     state[0] += np.uint64(0x9E3779B97F4A7C15)
     bits = state[0]
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64(((bits >> np.uint64(32)) * np.uint64(count)) >> np.uint64(32))
+    return np.int64(  # type: ignore[return-value]
+        ((bits >> np.uint64(32)) * np.uint64(count)) >> np.uint64(32)
+    )
 
 
 @kernel

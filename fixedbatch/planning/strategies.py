@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from enum import Enum
-from typing import Any
 
 
 class _Choice(Enum):
     @classmethod
-    def _missing_(cls, value: Any) -> None:
+    def _missing_(cls, value: object) -> None:
         raise ValueError(f"{value!r} is not a {cls.__name__}. Choose one of {', '.join(map(str, cls))}.")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any, Collection, Iterable, Mapping, NamedTuple, Union
+from typing import Any, Collection, Hashable, Iterable, Mapping, NamedTuple, Union
 
 import numpy as np
 import torch
@@ -27,13 +27,13 @@ class Hints(NamedTuple):
     exclude: Collection[str] = ()
     axes: Mapping[Any, str] = {}
     #: Keys that the options give a budget of their own.
-    ragged: Collection[Any] = ()
+    ragged: Collection[Hashable] = ()
     #: Used if the items match it, so that datasets with one set of options get one shape.
     schema: AnySchema | None = None
 
 
 def examine(
-    items: Iterable[Any], total: int | None, hints: Hints, progress_bar: bool | None = None
+    items: Iterable[object], total: int | None, hints: Hints, progress_bar: bool | None = None
 ) -> tuple[AnySchema | None, np.ndarray]:
     """The schema of some items, or `None` if there are none, and their sizes."""
     items = iter(items)
@@ -48,7 +48,7 @@ def examine(
     return _conclude(found, hints)
 
 
-def reader_for(schema: AnySchema, exclude: Collection[str], scanned: bool = False) -> Any:
+def reader_for(schema: AnySchema, exclude: Collection[str], scanned: bool = False) -> Reader | SampleReader:
     return Reader(schema, exclude, scanned) if isinstance(schema, Schema) else SampleReader(schema, exclude, scanned)
 
 
@@ -62,7 +62,7 @@ def _conclude(found: Survey, hints: Hints) -> tuple[Schema, np.ndarray]:
     return schema, measure(found, schema)
 
 
-def _examine_samples(samples: Iterable[Any], hints: Hints) -> tuple[SampleSchema, np.ndarray]:
+def _examine_samples(samples: Iterable[object], hints: Hints) -> tuple[SampleSchema, np.ndarray]:
     seen: list[Any] = []
     for chunk, ids in in_chunks(samples):
         found, fields = trees.split(chunk, ids)
@@ -100,7 +100,9 @@ def _examine_samples(samples: Iterable[Any], hints: Hints) -> tuple[SampleSchema
     return SampleSchema(tree, schemas), np.hstack(sizes)
 
 
-def _plain(name: str, kind: str, witnesses: dict[tuple[Any, Any], int], before: Plain | None) -> Plain:
+def _plain(
+    name: str, kind: str, witnesses: dict[tuple[tuple[int, ...], torch.dtype], int], before: Plain | None
+) -> Plain:
     if not witnesses:
         return Plain(kind)
     (first, dtype), one = next(iter(witnesses.items()))
@@ -127,7 +129,9 @@ def is_irregular(shapes: Collection[tuple[int, ...]]) -> bool:
     return any(len(set(sizes)) > 1 and sizes != dims[0] for sizes in dims)
 
 
-def unlike_tensors(name: str, one: Any, shape: Any, dtype: Any, other: Any, expected: Any, its: Any) -> SchemaError:
+def unlike_tensors(
+    name: str, one: object, shape: Iterable[int], dtype: object, other: object, expected: Iterable[int], its: object
+) -> SchemaError:
     return SchemaError(
         f"In sample {one}, {trees.describe(name)} is a {dtype} tensor of shape {list(shape)}, but in sample {other} "
         f"it is a {its} tensor of shape {list(expected)}.\nGive them one dtype and one number of dimensions."

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 from typing import Any, Collection, Iterable, Iterator, Sequence
 
-from torch.utils.data import IterableDataset
-from torch_geometric.data.data import BaseData
+from torch.utils.data import IterableDataset, Subset
+from torch_geometric.data import OnDiskDataset
 from tqdm.auto import tqdm
 
 from ..schema import pyg
@@ -15,25 +14,30 @@ from ..schema.merge import merge
 from ..schema.survey import Survey, survey
 from .formats.convert import adopt
 from .nested.tensors import bytes_of
+from .snapshots import snapshots
 
 _CHUNK_GRAPHS, CHUNK_BYTES = 2048, 64 << 20
 
 
-def is_indexed(dataset: Any) -> bool:
+def is_indexed(dataset: object) -> bool:
     return not isinstance(dataset, IterableDataset) and hasattr(dataset, "__getitem__")
 
 
 def graphs_of(dataset: Any) -> Iterator[Any]:
     if is_indexed(dataset):
         return map(dataset.__getitem__, range(len(dataset)))
-    # A generator may yield one object again and again, and graphs are read in chunks.
-    return (copy.copy(item) if isinstance(item, BaseData) else item for item in dataset)
+    return snapshots(dataset)
 
 
 def fetch(dataset: Any, ids: Sequence[Any]) -> list[Any]:
-    if getattr(type(dataset), "__getitems__", None):
-        return list(dataset.__getitems__(ids))
-    return list(map(dataset.__getitem__, ids))
+    """`dataset[i]` for each of `ids`, all at once where the dataset offers that."""
+    if type(dataset) is Subset:
+        return fetch(dataset.dataset, [dataset.indices[at] for at in ids])
+    if not getattr(type(dataset), "__getitems__", None):
+        return list(map(dataset.__getitem__, ids))
+    if isinstance(dataset, OnDiskDataset) and type(dataset).__getitems__ is OnDiskDataset.__getitems__:
+        ids = list(map(dataset.indices().__getitem__, ids))  # PyG's own method overlooks a selection.
+    return list(dataset.__getitems__(ids))
 
 
 def length_of(dataset: Any) -> int | None:
@@ -43,7 +47,7 @@ def length_of(dataset: Any) -> int | None:
         return None
 
 
-def progress(graphs: Iterable[Any] | None, total: int | None, what: str, show: bool | None) -> Any:
+def progress(graphs: Iterable[Any] | None, total: int | None, what: str, show: bool | None) -> tqdm:
     """Show a progress bar: always, never, or with `show=None` once the pass has taken two seconds."""
     return tqdm(graphs, desc=what, total=total, unit=" graphs", disable=show is False, delay=0 if show else 2)
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-import zlib
-from typing import Any, Collection, Mapping, NamedTuple
+from typing import Collection, Hashable, Iterable, NamedTuple, Sequence
 
 import numpy as np
+import torch
+from torch import Tensor
 from torch.utils.data import ConcatDataset, Subset
+from torch_geometric.data import Dataset as PygDataset
 from torch_geometric.data import InMemoryDataset
+from torch_geometric.data.data import BaseData
 
 from ..errors import SchemaError
 from ..schema import pyg
@@ -17,50 +20,86 @@ from ..schema.merge import merge
 from .columnar.columns import Columns
 from .columnar.conform import conform
 from .columnar.dataset import ColumnarDataset, as_array
-from .columnar.in_memory import Collated, NotViewable
+from .columnar.in_memory import Collated, NotViewable, cache_agrees
+from .edits import Watch
+from .nested.tree import fields_in
+from .source import Axes, Dataset
+
+#: Of a longer cache of graphs, only so many are watched for edits inside them.
+_CACHED = 256
 
 
 class Selection(NamedTuple):
     """The graphs at `indices` of `children`, which are laid end to end."""
 
-    children: list[Any]
-    indices: Any = None
+    children: list[Dataset]
+    indices: Sequence[int] | None = None
 
-    def leaves(self) -> list[Any]:
+    def leaves(self) -> list[Dataset]:
         return [leaf for c in self.children for leaf in (c.leaves() if isinstance(c, Selection) else [c])]
 
-    def fingerprint(self) -> list[Any]:
-        indices = self.indices
-        if indices is not None and not isinstance(indices, range):
-            indices = (
-                list(indices) if isinstance(indices, (list, tuple)) else zlib.crc32(np.ascontiguousarray(indices).data)
-            )
-        below = [c.fingerprint() if isinstance(c, (Selection, Collated)) else _identity(c) for c in self.children]
-        return [indices, *below]
 
+def unwrap(dataset: Dataset, watch: Watch | None = None) -> Selection:
+    """Take a dataset apart, down to what runs code of the user's or else holds the graphs.
 
-def _identity(leaf: Any) -> Any:
-    return np.fromiter(map(id, leaf), np.int64, len(leaf)).tobytes() if type(leaf) is list else id(leaf)
-
-
-def unwrap(dataset: Any) -> Selection:
-    """Take a dataset apart, down to what runs code of the user's or else holds the graphs."""
+    `watch` is given all that would make a view or a scan of the dataset wrong, if it were edited.
+    """
+    if watch is None:
+        watch = Watch()
+    elif type(dataset) in (list, tuple):
+        _watch_samples(dataset, watch)
     if _is_stock(dataset, Subset, "__getitems__"):
-        return Selection([unwrap(dataset.dataset)], dataset.indices)
-    if _is_stock(dataset, ConcatDataset):
-        return Selection([unwrap(each) for each in dataset.datasets])
-    if isinstance(dataset, (ColumnarDataset, InMemoryDataset)) and dataset.transform is None:
+        _watch_attributes(dataset, ("dataset", "indices"), watch)
+        return Selection([unwrap(dataset.dataset, watch)], dataset.indices)
+    elif _is_stock(dataset, ConcatDataset):
+        _watch_attributes(dataset, ("datasets",), watch)
+        return Selection([unwrap(each, watch) for each in dataset.datasets])
+    elif isinstance(dataset, PygDataset):
+        _watch_attributes(dataset, ("transform", "_indices", "_data", "slices", "columns"), watch)
+        inside = pyg.collated(dataset)
+        if inside:
+            _watch_arrays([inside[1], *pyg.attributes(inside[0]).values()], watch)
         base = ColumnarDataset if isinstance(dataset, ColumnarDataset) else InMemoryDataset
-        if _is_stock(dataset, base, "get", "len", "indices", "__getitems__"):
-            inside = pyg.collated(dataset)
+        if dataset.transform is None and _is_stock(dataset, base, "get", "len", "indices", "__getitems__"):
             if base is ColumnarDataset:
                 return Selection([dataset.columns], dataset.indices())
-            if inside and dataset.len() > 1:
+            cache = vars(dataset).get("_data_list") or []
+            _watch_attributes(dataset, ("_data_list",), watch)
+            _watch_samples([graph for graph in cache[:: len(cache) // _CACHED + 1] if graph is not None], watch)
+            if inside and dataset.len() > 1 and cache_agrees(*inside, cache):
                 return Selection([Collated(*inside, dataset.len())], dataset.indices())
     return Selection([dataset])
 
 
-def _is_stock(dataset: Any, base: type, *methods: str) -> bool:
+def _watch_attributes(dataset: object, names: Sequence[str], watch: Watch) -> None:
+    for name in names:
+        watch.entries.append((vars(dataset), name))
+        value = vars(dataset).get(name)
+        watch.containers += [value] * isinstance(value, list)
+        watch.contents += [value] * isinstance(value, (np.ndarray, Tensor))
+
+
+def _watch_arrays(values: Iterable[object], watch: Watch) -> None:
+    for value in values:
+        if isinstance(value, Tensor):
+            watch.tensors.append(value)
+            # A view reads the tensor itself, but it holds a copy of one that is strided.
+            watch.contents += [value] * (value.layout is torch.strided and not value.is_contiguous())
+        elif isinstance(value, dict) or (isinstance(value, list) and value and isinstance(value[0], (Tensor, dict))):
+            watch.containers.append(value)
+            _watch_arrays(value.values() if isinstance(value, dict) else value, watch)
+
+
+def _watch_samples(samples: Sequence[object], watch: Watch) -> None:
+    """Watch which samples there are, and which values each has. The values are read anew in every epoch."""
+    watch.containers += [samples] * isinstance(samples, list)
+    for sample in samples:
+        watch.containers += [sample] * isinstance(sample, (dict, list))
+        for graph in [sample] if isinstance(sample, BaseData) else fields_in(sample):
+            watch.containers += pyg.attributes(graph).values() if isinstance(graph, BaseData) else ()
+
+
+def _is_stock(dataset: object, base: type, *methods: str) -> bool:
     return isinstance(dataset, base) and all(
         getattr(type(dataset), name, None) is getattr(base, name, None) and name not in vars(dataset)
         for name in ("__getitem__", "__len__", *methods)
@@ -70,8 +109,8 @@ def _is_stock(dataset: Any, base: type, *methods: str) -> bool:
 def view(
     selection: Selection,
     exclude: Collection[str],
-    axes: Mapping[Any, str],
-    ragged: Collection[Any] = (),
+    axes: Axes,
+    ragged: Collection[Hashable] = (),
     schema: Schema | None = None,
     progress_bar: bool | None = None,
 ) -> Columns | None:

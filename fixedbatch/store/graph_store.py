@@ -12,8 +12,9 @@ from torch_geometric.data.data import BaseData
 from ..errors import SchemaError
 from ..schema.fields import Schema
 from ..sources.columnar.dataset import ColumnarDataset
-from ..sources.indexed import Source, columns_of, key_set
+from ..sources.opening import columns_of, open_source
 from ..sources.scan import is_indexed
+from ..sources.source import Settings, key_set
 from . import manifest
 from .chunks import chunks_of
 from .read import Shard, join
@@ -72,7 +73,7 @@ class GraphStore(ColumnarDataset):
             if not is_indexed(graphs):
                 raise
             # The first graphs may have lacked a type, or hidden an axis. All of them together tell.
-            whole = Source(graphs, exclude, axes, progress_bar=progress_bar).schema
+            whole = open_source(graphs, Settings(exclude, axes, progress_bar=progress_bar)).schema
             if not isinstance(whole, Schema):
                 raise
             schema = write(chunks_of(graphs, exclude, axes, whole, progress_bar), folder, overwrite)

@@ -12,7 +12,7 @@ import torch
 from torch.nn import Module
 
 from ...assembly.statics import difference, signature
-from ...loaders.team import team_of
+from ...epochs.ranks import sharding_of
 from ...nn import masked_form
 from ...nn.shapes import find_dynamic_shape
 from . import streams
@@ -150,7 +150,7 @@ class PoplarExecutor:
                 f"The IPU runs only what it compiled at the first call, but {change}.\n"
                 "Pad every batch with the same fixed_size_options, and pass a value that varies as a tensor."
             )
-        count = team_of(self.options).repeats
+        count = sharding_of(self.options).repeats
         parts = {name: streams.split(name, value, count) for name, value in bound.arguments.items()}
         calls = [copy.copy(bound) for _ in range(count)]
         for number, call in enumerate(calls):

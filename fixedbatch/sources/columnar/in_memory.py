@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import weakref
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Collection
+from typing import Any, Collection, Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from ...schema import paths, pyg
+from ...schema import literals, paths, pyg
 from ...schema.axes import StoreKey
 from ...schema.fields import GRAPHS, OBJECT, Schema
 from ...schema.measure import measure
 from ...schema.survey import Survey, survey
 from ..scan import scan
 from .columns import Columns, as_column, blank_column
+
+#: By `id`, the arrays that datasets have been seen to hold.
+_SEEN: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
 
 
 class NotViewable(Exception):
@@ -62,10 +65,6 @@ class Collated:
             view.parts[0].append(column)
         return view
 
-    def fingerprint(self) -> list[Any]:
-        """Changes with any edit that a view of the columns would not show."""
-        return _stamps([self.slices, *pyg.contents(pyg.stores(self.whole).values())], [id(self.whole)])
-
     def _cuts(self, store: StoreKey, path: paths.Path) -> np.ndarray:
         cuts = paths.get(self.slices if store is None else self.slices[store], path)
         if not isinstance(cuts, Tensor) or cuts.shape != (self.count + 1,):
@@ -98,17 +97,53 @@ class Collated:
         return True
 
 
-def _stamps(value: Any, stamps: list[Any]) -> list[Any]:
-    if isinstance(value, Tensor):
-        version = None if value.is_inference() else value._version
-        address = value.data_ptr() if value.layout is torch.strided else None
-        stamps.append((id(value), address, value.shape, value.dtype, value.requires_grad, version))
-    elif isinstance(value, Mapping):
-        for key, inside in value.items():
-            _stamps(inside, stamps).append(key)
-    elif isinstance(value, list) and value and isinstance(value[0], (Tensor, Mapping)):
-        for inside in value:
-            _stamps(inside, stamps)
-    else:
-        stamps.append(id(value))
-    return stamps
+def cache_agrees(whole: Any, slices: Any, cache: Sequence[Any]) -> bool:
+    """Whether the graphs that an `InMemoryDataset` has cached, which it prefers, are those of its arrays.
+
+    A cached view of an array that the dataset held earlier is only stale, and does not count against them.
+    """
+    at = [index for index, graph in enumerate(cache) if graph is not None]
+    graphs = [cache[index] for index in at]
+    columns = pyg.attributes(whole)
+    for array in (value for held in columns.values() for value in held.values() if isinstance(value, Tensor)):
+        _SEEN[id(_base(array))] = _base(array)
+    if any(type(graph) is not type(whole) or len(pyg.stores(graph)) > len(columns) for graph in graphs):
+        return False
+    for store, arrays in columns.items() if graphs else ():
+        held = pyg.contents(pyg.stores_of_type(graphs, store))
+        for key in set().union(*held):
+            values, column = [each.get(key) for each in held], arrays.get(key)
+            cuts = (slices if store is None else slices.get(store, {})).get(key)
+            if not _are_slices(values, column, cuts, at):
+                for index, value in zip(at, values):
+                    stale = (
+                        isinstance(value, Tensor) and _base(value) is not _base(column) and id(_base(value)) in _SEEN
+                    )
+                    if not stale and not _equal(
+                        value, pyg.attributes(pyg.cut_out(whole, slices, index))[store].get(key)
+                    ):
+                        return False
+    return True
+
+
+def _base(value: object) -> object:
+    return value._base if isinstance(value, Tensor) and value._base is not None else value
+
+
+def _are_slices(values: list[Any], column: object, cuts: object, at: list[int]) -> bool:
+    """The quick way to see that cached values are as PyG cut them out."""
+    if isinstance(column, list) and len(column) > at[-1]:
+        return all(value is column[index] for value, index in zip(values, at))
+    if not (isinstance(column, Tensor) and isinstance(cuts, Tensor)) or set(map(type, values)) != {Tensor}:
+        return False
+    base, cuts = _base(column), cuts.cpu().numpy()
+    starts = np.array([value.storage_offset() if value._base is base else -1 for value in values])
+    counts, rows = np.array(list(map(Tensor.numel, values))), np.diff(cuts)[at]
+    placed = any((starts == column.storage_offset() + cuts[at] * stride).all() for stride in column.stride())
+    return placed and bool((counts * cuts[-1] == rows * column.numel()).all())
+
+
+def _equal(one: object, other: object) -> bool:
+    with suppress(RuntimeError, ValueError):
+        return literals.same(one, other)
+    return False

@@ -1,0 +1,69 @@
+"""Collators: a source and a step in, a batch out."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol, Sequence
+
+from ..options import FixedSizeOptions
+from ..planning.budget import Budget
+from ..planning.steps import Step
+from ..sources.columnar.reader import Reader
+from ..sources.examine import AnySchema, Hints, examine, reader_for
+from ..sources.nested.schema import SampleReader
+from ..sources.source import Reading, Sample, Settings, Source
+from .memory.transport import for_sending
+from .padder import Padding
+from .sample_padder import padder_for
+
+#: What a loader yields. It has the structure of the user's samples, or is what their `collate_fn` returns.
+Batch = Any
+
+
+class Collator(Protocol):
+    #: Whether it runs no code of the user's, and whether it can make a batch of no graphs.
+    calm: bool = True
+    pads: bool = True
+
+    def collate(self, source: Source, step: Step) -> Batch: ...
+
+
+class PaddedCollator(Collator):
+    """Pads to the options. Without a schema in the settings, it takes that of the first graphs that it is shown."""
+
+    def __init__(self, options: FixedSizeOptions, padding: Padding, settings: Settings) -> None:
+        self.options, self.padding, self.settings = options, padding, settings
+        self.schema: AnySchema | None = None
+        self.budgets: tuple[Budget, ...] = (Budget((), (), options.num_graphs),)
+        if settings.schema is not None:
+            self._adopt(settings.schema)
+
+    def reader(self, graphs: Sequence[Sample]) -> Reader | SampleReader:
+        if self.schema is None:
+            hints = Hints(self.settings.exclude, self.settings.axes, self.options.extra_sizes)
+            schema = examine(graphs, None, hints, False)[0]
+            if schema is None:
+                raise ValueError("There are no graphs to learn the batch's attributes from.\nPass at least one.")
+            self._adopt(schema)
+        return self._reader
+
+    def collate(self, source: Source, step: Step) -> Batch:
+        return self.pad(source.read(step), step)
+
+    def pad(self, reading: Reading, step: Step) -> Batch:
+        batch = self._padders[step.shape].pad(*reading, step.seed)
+        return for_sending(batch) if self._nested else batch
+
+    def pad_graphs(self, graphs: Sequence[Sample], step: Step) -> Batch:
+        """`graphs` are those of the step, in its order."""
+        return self.pad(Reading.whole(self.reader(graphs).read(graphs, step.own_ids, defer=True), step), step)
+
+    def _adopt(self, schema: AnySchema) -> None:
+        self._padders: list[Any] = [padder_for(schema, self.options, self.padding)]
+        self._reader = reader_for(schema, self.settings.exclude)
+        self._nested = isinstance(self._reader, SampleReader)
+        self.schema, self.budgets = schema, tuple(padder.budget for padder in self._padders)
+
+
+def known_schema(options: FixedSizeOptions, settings: Settings) -> AnySchema | None:
+    """The schema that came with the options, unless the user overrides an axis."""
+    return None if settings.axes or options.schema is None else options.schema.without(settings.exclude)[0]

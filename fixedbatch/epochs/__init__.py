@@ -1,0 +1,1 @@
+"""Passes over a dataset: their order, seeds, ranks, workers and saved state."""

@@ -1,0 +1,56 @@
+"""Resuming from a state of version 1: its epoch is planned as it was then, and the rest of it is kept."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Iterable, Iterator
+
+from ..errors import whole_number
+from ..planning.budget import Budget
+from ..planning.plan import Plan
+from ..planning.planner import Planner
+from ..planning.sizes import SizeTable
+from ..planning.steps import Sharding
+from ..planning.strategies import FixedSizeStrategy
+from ..sources.objects import with_headroom
+from ..sources.source import Source
+from .state import State
+
+if TYPE_CHECKING:
+    from .planned import PlannedPipeline
+
+_CHECKSUM = "checksum of the graphs' sizes"
+
+
+def setting(now: State, saved: State, source: Source) -> State:
+    """What version 1 would have said of the loader."""
+    return {**now, _CHECKSUM: _sizes(saved, source).checksum}
+
+
+def planner(earlier: State, pipeline: PlannedPipeline) -> Planner:
+    """One that gives the batches of all ranks, with none evened out or moved."""
+    saved, axes, group = earlier["setting"], pipeline.planner.budget.axes, pipeline.sharding.group
+    rows = [whole_number(f"The state's {axis.setting}", saved.get(axis.setting), 0) for axis in axes]
+    budgets, strategy = (Budget(axes, rows, saved["num_graphs"]),), FixedSizeStrategy(saved["fixed_size_strategy"])
+    rules = replace(pipeline.rules, budgets=budgets, strategy=strategy)
+    return Planner(_sizes(saved, pipeline.source), rules, Sharding(group, group))
+
+
+def rest(plans: Iterable[Plan], position: int, then: Planner, now: Planner) -> Iterable[Plan]:
+    """This rank's steps for the graphs that come after `position`."""
+    left = _after(plans, position * now.sharding.group)
+    same = then.rules.strategy is now.rules.strategy and (then.budget.rows == now.budget.rows).all()
+    shared = map(now.share, left) if same else now.in_pieces(left, False)
+    return list(shared) if isinstance(plans, list) else shared
+
+
+def _after(plans: Iterable[Plan], batches: int) -> Iterator[Plan]:
+    for plan in plans:
+        first = min(batches, plan.num_batches)
+        batches -= first
+        yield Plan.of_counts(plan.ids[plan.bounds[first] :], plan.counts[first:])._replace(skipped=plan.skipped)
+
+
+def _sizes(saved: State, source: Source) -> SizeTable:
+    plain = source.sizes.checksum == saved.get(_CHECKSUM) or source.variation.exact
+    return source.sizes if plain else SizeTable.of(with_headroom(source.sizes.whole))

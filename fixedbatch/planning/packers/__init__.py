@@ -1,0 +1,1 @@
+"""The algorithms that put graphs into batches."""

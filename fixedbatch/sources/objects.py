@@ -1,0 +1,104 @@
+"""Datasets that are read graph by graph: lists, and those that run the user's code."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import Callable, Sequence
+
+import numpy as np
+
+from ..planning.packers.binpack import as_sizes
+from ..planning.sizes import SizeTable
+from ..planning.steps import Step
+from .examine import AnySchema, Hints, examine, reader_for
+from .handles import leaving_files_closed
+from .scan import fetch, graphs_of, is_indexed, length_of
+from .seeding import seeded
+from .source import Dataset, Reading, Sample, Settings, Sizes, Source, Variation
+
+#: Graphs read to freeze a schema without a scan, or to see whether sizes are random.
+SAMPLE = 64
+#: Where a transform changes sizes at random, no graph is expected to exceed this many times its scanned size,
+#: plus a few rows, since chance matters more in a small one.
+HEADROOM, HEADROOM_ROWS = 1.5, 8
+
+
+class ObjectSource(Source):
+    """`reopen` gives a new source if the dataset has been edited, or if it is told that it has."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        settings: Settings,
+        calm: bool,
+        reopen: Callable[[bool], Source | None] | None = None,
+        scanned: tuple[AnySchema | None, np.ndarray] | None = None,
+    ) -> None:
+        self.dataset, self.calm, self._reopen, self._resized = dataset, calm, reopen, False
+        self._samples = list(dataset) if isinstance(dataset, (list, deque)) and calm else dataset
+        self._exclude = settings.exclude
+        with nullcontext() if calm else leaving_files_closed(dataset):
+            self.schema, sizes = scanned or self._scan(settings)
+            if self.schema is not None and settings.sizes is not None:
+                self.variation, sizes = Variation(exact=False), _given_sizes(settings.sizes, self.schema, len(dataset))
+            elif self.schema is not None and not calm and is_indexed(dataset):
+                self.variation = self._probe(self.schema, sizes)
+        self.sizes = SizeTable.of(sizes)
+        trusted = calm and self.variation.exact and reopen is not None
+        self._reader = reader_for(self.schema, settings.exclude, trusted) if self.schema else None
+
+    def refreshed(self) -> Source:
+        return (self._reopen and self._reopen(self._resized)) or self
+
+    def fetch(self, ids: np.ndarray, seed: int) -> Sequence[Sample]:
+        with nullcontext() if self.calm else seeded(seed):
+            return fetch(self._samples, ids.tolist())
+
+    def read(self, step: Step) -> Reading:
+        assert self._reader is not None
+        ids = step.own_ids
+        columns = self._reader.read(self.fetch(ids, step.seed), ids, defer=True)
+        if self.variation.exact and columns.sizes().tobytes() != self.sizes.take(ids).tobytes():
+            self._resized = True  # It has changed in a way that only reading shows.
+        return Reading.whole(columns, step)
+
+    def _scan(self, settings: Settings) -> tuple[AnySchema | None, np.ndarray]:
+        limit, count = SAMPLE if settings.sizes is not None else settings.limit, length_of(self.dataset)
+        total = count if limit is None else min(limit, limit if count is None else count)
+        hints = Hints(settings.exclude, settings.axes, settings.ragged, settings.schema)
+        with seeded(0):
+            return examine(itertools.islice(graphs_of(self.dataset), limit), total, hints, settings.progress_bar)
+
+    def _probe(self, schema: AnySchema, sizes: np.ndarray) -> Variation:
+        """Read some graphs again, to see whether their sizes are random, and whether a seed decides them."""
+        reader = reader_for(schema, self._exclude)
+
+        def read(ids: np.ndarray) -> np.ndarray:
+            return np.vstack([reader.read(self.fetch(at, 1 + int(at[0])), at).sizes() for at in ids[:, None]])
+
+        ids = np.unique(np.arange(SAMPLE) * (len(sizes) - 1) // (SAMPLE - 1))
+        again = read(ids)
+        if np.array_equal(again, sizes[ids]):
+            return Variation()
+        return Variation(False, True, np.array_equal(again, read(ids)))
+
+
+def with_headroom(sizes: np.ndarray) -> np.ndarray:
+    return np.ceil(sizes * HEADROOM).astype(np.int64) + HEADROOM_ROWS
+
+
+def _given_sizes(given: Sizes, schema: AnySchema, count: int) -> np.ndarray:
+    names = [axis.name for axis in schema.axes]
+    if isinstance(given, Mapping):
+        columns = [np.asarray(next((given[n] for n in axis.names if n in given), [[]])) for axis in schema.axes]
+        if all(column.shape in ((), (count,)) for column in columns):
+            return as_sizes("sizes", np.stack([np.broadcast_to(column, count) for column in columns], axis=1))
+    elif np.shape(given) == (count, len(names)):
+        return as_sizes("sizes", given)
+    raise ValueError(
+        f"sizes must give each of the {count} graphs a size on each of {names}.\n"
+        f"Pass a dict with those keys, or an array of shape {(count, len(names))}."
+    )

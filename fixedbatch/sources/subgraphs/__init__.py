@@ -1,0 +1,1 @@
+"""What other loaders yield: sampled subgraphs, and batches or lists of graphs."""
