@@ -42,6 +42,13 @@ def with_strings(data: Data) -> Data:
     return Data(**data.to_dict(), name=f"graph of {data.num_nodes}", source="benchmark")
 
 
+def with_words(data: Data) -> Data:
+    """A list of strings, with one for each node."""
+    return Data(
+        **data.to_dict(), words=[f"word {number}" for number in torch.randint(20_000, (data.num_nodes,)).tolist()]
+    )
+
+
 def large(seed: int) -> Data:
     """A graph with a heavy-tailed size, of some 1,400 nodes on average."""
     rng = torch.Generator().manual_seed(seed)

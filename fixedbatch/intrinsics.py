@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 
 _BYTE, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 #: What defines an intrinsic: its signature, and the function that emits its code.
-_Typed = Tuple[Signature, Callable[..., object]]
+Typed = Tuple[Signature, Callable[..., object]]
 
 
 def _pointer(builder: ir.IRBuilder, address: ir.Value, element: ir.Type = _BYTE) -> ir.Value:
@@ -38,7 +38,7 @@ def _by_width(
 
 
 @intrinsic
-def load(typing: Context, base: Type, index: Type, width: Type) -> _Typed:
+def load(typing: Context, base: Type, index: Type, width: Type) -> Typed:
     """Element `index` of the integers of `width` bytes at `base`, read as unsigned."""
 
     def generate(
@@ -56,7 +56,7 @@ def load(typing: Context, base: Type, index: Type, width: Type) -> _Typed:
 
 
 @intrinsic
-def store(typing: Context, base: Type, index: Type, width: Type, value: Type) -> _Typed:
+def store(typing: Context, base: Type, index: Type, width: Type, value: Type) -> Typed:
     """Write element `index` of the integers of `width` bytes at `base`."""
 
     def generate(
@@ -71,20 +71,7 @@ def store(typing: Context, base: Type, index: Type, width: Type, value: Type) ->
 
 
 @intrinsic
-def narrow(typing: Context, to: Type, source: Type) -> _Typed:
-    """Copy one `float64` as a `float32`."""
-
-    def generate(
-        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
-    ) -> None:
-        value = builder.fptrunc(builder.load(_pointer(builder, arguments[1], ir.DoubleType())), ir.FloatType())
-        builder.store(value, _pointer(builder, arguments[0], ir.FloatType()))
-
-    return types.void(types.int64, types.int64), generate
-
-
-@intrinsic
-def copy(typing: Context, to: Type, source: Type, count: Type) -> _Typed:
+def copy(typing: Context, to: Type, source: Type, count: Type) -> Typed:
     """`memcpy`."""
 
     def generate(
@@ -96,7 +83,7 @@ def copy(typing: Context, to: Type, source: Type, count: Type) -> _Typed:
 
 
 @intrinsic
-def fill(typing: Context, to: Type, byte: Type, count: Type) -> _Typed:
+def fill(typing: Context, to: Type, byte: Type, count: Type) -> Typed:
     """`memset`."""
 
     def generate(
@@ -108,51 +95,26 @@ def fill(typing: Context, to: Type, byte: Type, count: Type) -> _Typed:
 
 
 @intrinsic
-def prefetch(typing: Context, address: Type) -> _Typed:
-    """Start loading a cache line. ir.Value address is safe."""
+def prefetch(typing: Context, address: Type) -> Typed:
+    """Start loading a line into the second-level cache, which can wait for the most at once. Any address is safe."""
 
     def generate(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
     ) -> None:
         kind = ir.FunctionType(ir.VoidType(), [_BYTE.as_pointer(), _INT32, _INT32, _INT32])
         function = builder.module.declare_intrinsic("llvm.prefetch", [_BYTE.as_pointer()], kind)
-        builder.call(function, [_pointer(builder, arguments[0]), _INT32(0), _INT32(3), _INT32(1)])
+        builder.call(function, [_pointer(builder, arguments[0]), _INT32(0), _INT32(2), _INT32(1)])
 
     return types.void(types.int64), generate
 
 
-def _line_shifter(width: int) -> Callable[..., int]:
-    """An intrinsic that copies up to a cache line of integers, adding an offset, without a branch."""
-    count, element = 64 // width, ir.IntType(8 * width)
-    vector, flags = ir.VectorType(element, count), ir.VectorType(ir.IntType(1), count)
+@intrinsic
+def fetch_add(typing: Context, address: Type, amount: Type) -> Typed:
+    """Add to the `int64` at `address`, as one step that no other thread can split, and return what it was."""
 
     def generate(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
     ) -> ir.Value:
-        def spread(value: ir.Value) -> ir.Value:
-            one = builder.insert_element(vector(ir.Undefined), builder.trunc(value, element), _INT32(0))
-            return builder.shuffle_vector(one, one, ir.VectorType(_INT32, count)([0] * count))
+        return builder.atomic_rmw("add", _pointer(builder, arguments[0], _INT64), arguments[1], "seq_cst")
 
-        def masked(name: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
-            kind = ir.FunctionType(result, [operand.type for operand in operands])
-            full = f"llvm.masked.{name}.v{count}i{8 * width}.p0"
-            return builder.call(cgutils.get_or_insert_function(builder.module, kind, full), operands)
-
-        to, source = (_pointer(builder, address, vector) for address in arguments[:2])
-        wanted, offset, last = map(spread, arguments[2:])
-        inside = builder.icmp_signed("<", vector(list(range(count))), wanted)
-        values = masked("load", vector, source, _INT32(1), inside, vector(None))
-        masked("store", ir.VoidType(), builder.add(values, offset), to, _INT32(1), inside)
-        bad = builder.and_(builder.icmp_unsigned(">", values, last), inside)
-        assert bad.type == flags
-        return builder.zext(builder.bitcast(bad, ir.IntType(count)), _INT64)
-
-    @intrinsic
-    def shift_line(typing: Context, to: Type, source: Type, wanted: Type, offset: Type, last: Type) -> _Typed:
-        return types.int64(*[types.int64] * 5), generate
-
-    return shift_line
-
-
-#: `(to, source, count, offset, last)`. Each returns other than 0 if a value was not in `0..last`.
-shift_line_8, shift_line_4, shift_line_2 = map(_line_shifter, (8, 4, 2))
+    return types.int64(types.int64, types.int64), generate

@@ -25,6 +25,7 @@ from .graphs import CITES, WRITES, graph, in_memory, random_graphs, typed_graphs
 from .laws import assert_same, check_epoch
 from .schemas import Rich, datasets
 
+STORES = Path(__file__).parent / "stores"
 GRAPHS = [graph(2 + at % 7, at % 5, at, name=f"naïve {at}") for at in range(40)]
 
 
@@ -39,6 +40,15 @@ def version_1_graphs():
         data[WRITES].edge_label_index = torch.zeros(2, 5 - n, dtype=torch.long)
         data[WRITES].first = torch.arange(n) == 0
         graphs.append(data)
+    return graphs
+
+
+def version_2_graphs():
+    """What `stores/version_2` holds: a column of each narrow dtype, and two that cannot be narrowed."""
+    graphs = version_1_graphs()
+    for n, data in enumerate(graphs, 1):
+        data.small, data.medium, data.large = torch.tensor([-n]), torch.tensor([300.0 * n]), 70_000 * n
+        data.huge, data.zero = torch.tensor([n << 40]), torch.tensor([-0.0])
     return graphs
 
 
@@ -58,11 +68,18 @@ def files_of(path):
     return sorted(path.glob("*/*.npy"))
 
 
-def test_a_version_1_store_opens():
-    store = GraphStore.open(Path(__file__).parent / "stores" / "version_1")
+@pytest.mark.parametrize(("version", "graphs"), [(1, version_1_graphs()), (2, version_2_graphs())])
+def test_every_version_opens(version, graphs):
+    store = GraphStore.open(STORES / f"version_{version}")
     store.verify()
-    assert_holds(store, version_1_graphs())
-    check_epoch(FixedSizeDataLoader(store, 3), version_1_graphs())
+    assert_holds(store, graphs)
+    check_epoch(FixedSizeDataLoader(store, 3), graphs)
+
+
+def test_versions_open_together(tmp_path):
+    GraphStore.write(version_1_graphs(), tmp_path)
+    store = GraphStore.open([STORES / "version_1", tmp_path])
+    check_epoch(FixedSizeDataLoader(store, 5, shuffle=True), version_1_graphs() * 2)
 
 
 @settings(max_examples=settings().max_examples // 2)
@@ -245,8 +262,8 @@ def test_any_damage_is_found_and_named(path):
 
 def test_a_later_version_is_refused(path):
     file = path / "manifest.json"
-    file.write_text(json.dumps({**json.loads(file.read_text()), "version": 2}))
-    with pytest.raises(StoreError, match=r"manifest.json has format version 2"):
+    file.write_text(json.dumps({**json.loads(file.read_text()), "version": 3}))
+    with pytest.raises(StoreError, match=r"manifest.json has format version 3"):
         GraphStore.open(path)
 
 

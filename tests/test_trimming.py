@@ -1,21 +1,32 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import torch
+from hypothesis import given, reject
+from hypothesis import strategies as st
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.transforms import ToUndirected
-from torch_geometric.utils import erdos_renyi_graph, is_undirected
+from torch_geometric.utils import erdos_renyi_graph, is_undirected, to_undirected
 
 from fixedbatch import (
     FixedSizeCollater,
     FixedSizeDataLoader,
     FixedSizeOptions,
     FixedSizeStrategy,
+    GraphStore,
     OverSizeError,
     OverSizeStrategy,
     SchemaError,
     unpad,
 )
+from fixedbatch.assembly.kernel.trim import Trimmer
+from fixedbatch.planning.budget import Budget
+from fixedbatch.schema.fields import CAT, GRAPHS, Field
+from fixedbatch.sources.columnar.columns import Columns
 
-from .laws import assert_same, check_padding, ids_of
+from .laws import assert_same, assert_same_value, check_padding, ids_of
+from .schemas import datasets
 
 pytestmark = pytest.mark.filterwarnings("ignore::fixedbatch.OverSizeWarning")
 
@@ -60,6 +71,54 @@ def test_trimming_stops_as_soon_as_the_batch_fits():
         assert collater([graph])[real].sum() == {"trim_nodes": 11, "trim_edges": 30}[trim]
     parallel = Data(x=torch.ones(2), edge_index=torch.tensor([[0, 1], [1, 0]]).repeat(1, 10))
     assert unpad(FixedSizeCollater(FixedSizeOptions(3, 8), trim_edges=True)([parallel])).num_edges == 8
+
+
+@pytest.mark.parametrize("source", [list, GraphStore.from_dataset])
+def test_large_graphs_lose_edges_evenly_and_no_more_than_they_must(source):
+    graphs = []
+    for nodes in (300, 700):
+        index = to_undirected(torch.randint(nodes, (2, 20 * nodes))).repeat(1, 2)
+        graphs.append(Data(x=torch.arange(nodes), edge_index=index, edge_attr=index.t().float().contiguous()))
+    half = sum(data.num_edges for data in graphs) // 2
+    loader = FixedSizeDataLoader(
+        source(graphs), 3, False, FixedSizeOptions(1001, half, 3), over_size_strategy="TrimEdges"
+    )
+    batch = unpad(next(iter(loader)))
+    assert half - 1 <= batch.num_edges <= half
+    for left, whole in zip(batch.to_data_list(), graphs):
+        assert torch.equal(left.edge_attr, left.edge_index.t().float())
+        assert sorted(left.edge_index.t().tolist()) == sorted(left.edge_index.flip(0).t().tolist())
+        for kept, before in zip(*(data.edge_index[0].float().histc(3) for data in (left, whole))):
+            assert 0.45 < kept / before < 0.55
+
+
+@given(datasets(), st.sampled_from(["TrimNodes", "TrimEdges", "TrimNodesAndEdges"]), st.booleans())
+def test_whatever_is_left_of_any_schema_points_where_it_did(graphs, how, narrow):
+    columns, ids = GraphStore.from_dataset(graphs).columns, np.arange(len(graphs))
+    schema, whole = columns.schema, columns.take(ids)
+    numbers = [Field(None, (f"row {at}",), CAT, torch.int64, axis=at) for at in range(len(schema.axes))]
+    values = [*(columns if narrow else whole).parts[0], *map(torch.arange, whole.starts[-1])]
+    numbered = Columns(replace(schema, fields=(*schema.fields, *numbers)), [values], whole.starts)
+    rows = [
+        total * 4 // 5 + 3 if axis.links or how != "TrimEdges" else total + 3
+        for axis, total in zip(schema.axes, whole.starts[-1])
+    ]
+    budget = Budget(schema.axes, np.array(rows, dtype=np.int64), len(graphs) + 1)
+    try:
+        left = Trimmer(numbered.schema, budget, OverSizeStrategy[how]).trim(numbered, ids, 0).take(ids)
+    except OverSizeError:  # A graph keeps a node, and so its loops.
+        reject()
+    assert (left.starts[-1] <= budget.capacity).all()
+    kept = left.parts[0][len(schema.fields) :]
+    for field, before, after in zip(schema.fields, whole.parts[0], left.parts[0]):
+        if field.axis != GRAPHS:
+            before = before.index_select(field.dim, kept[field.axis])
+        owner = np.repeat(ids, field.unit if field.axis == GRAPHS else left.sizes()[:, field.axis])
+        for target, index in field.components(after) if field.targets else ():
+            if target != GRAPHS:
+                was = kept[target][index.long() + torch.from_numpy(left.starts[owner, target])]
+                index.copy_(was - torch.from_numpy(whole.starts[owner, target]))
+        assert_same_value(after, before, field.name)
 
 
 def test_trimming_follows_the_seed():

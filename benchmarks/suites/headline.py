@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 import time
 import tracemalloc
 from pathlib import Path
@@ -15,6 +16,7 @@ from torch_geometric.loader import DataLoader
 from fixedbatch import FixedSizeDataLoader, GraphStore
 from fixedbatch.assembly.kernel import gather as kernels
 from fixedbatch.ipu import emulator
+from fixedbatch.sources.nested.tensors import bytes_of
 
 from ..datasets import collections, in_memory
 from ..peers import JraphLoader
@@ -25,15 +27,19 @@ def run(files: list[Path]) -> None:
     for name, graphs in collections(files):
         dataset = in_memory(graphs)
         header = ["source", "batch_size", "graphs a second", "µs a batch", "x PyG", "x jraph", "x a copy's time"]
-        print_table(f"{name}: speed", header, speed(graphs, dataset))
+        with tempfile.TemporaryDirectory() as folder:
+            disk = GraphStore.write(dataset, folder)
+            print_table(f"{name}: speed", header, speed(graphs, dataset, disk))
+            wide, narrow = sum(map(bytes_of, graphs)), sum(file.stat().st_size for file in Path(folder).rglob("*.npy"))
+        print(f"\nPyG's tensors take {wide / 1e6:.1f} MB, and the store {narrow / 1e6:.1f} MB.")
         header = ["batch_size", "node fill", "edge fill", "meetings / chance", "short batch / mean", "ms to make", "KB"]
         print_table(f"{name}: batches", header, (quality(dataset, batch_size) for batch_size in (32, 128)))
 
 
-def speed(graphs: list[Data], dataset: Any) -> Iterator[list[Any]]:
+def speed(graphs: list[Data], dataset: Any, disk: GraphStore) -> Iterator[list[Any]]:
     store = GraphStore.from_dataset(graphs)
     for batch_size in (128, 32):
-        sources = {"InMemoryDataset": dataset, "GraphStore": store, "list": graphs}
+        sources = {"InMemoryDataset": dataset, "GraphStore": store, "GraphStore on disk": disk, "list": graphs}
         ours = {name: FixedSizeDataLoader(source, batch_size, shuffle=True) for name, source in sources.items()}
         ours["InMemoryDataset, steps of 16"] = FixedSizeDataLoader(
             dataset, batch_size, shuffle=True, options=emulator.Options().deviceIterations(16)
@@ -44,13 +50,13 @@ def speed(graphs: list[Data], dataset: Any) -> Iterator[list[Any]]:
         jobs["jraph"] = epoch(JraphLoader(graphs, ours["list"].fixed_size_options))
         jobs["copy"] = plain_copy(ours["list"])
         times = race(jobs)
-        kernel = kernel_seconds(ours["InMemoryDataset"])
+        kernel = kernel_seconds(ours["GraphStore"])
         for name in ours:
             spent, pyg = times[name], times["PyG list" if name == "list" else "PyG"]
             ratios = [f"{ratio:.1f}" for ratio in (pyg / spent, times["jraph"] / spent, spent / times["copy"])]
             yield [name, batch_size, f"{len(graphs) / spent:,.0f}", f"{spent / len(ours['list']) * 1e6:.0f}", *ratios]
         yield [
-            "the kernel alone",
+            "the kernel alone, on a GraphStore",
             batch_size,
             "",
             f"{kernel / len(ours['list']) * 1e6:.0f}",

@@ -65,6 +65,7 @@ def run(files: list[Path]) -> None:
         "512 wide": lambda: list(map(kinds.wide, graphs)),
         "heterogeneous": lambda: list(map(kinds.heterogeneous, graphs)),
         "strings": lambda: list(map(kinds.with_strings, graphs)),
+        "words": lambda: list(map(kinds.with_words, graphs)),
         "nested": lambda: [(data, other, data.y) for data, other in zip(graphs, reversed(graphs))],
     }
     warnings.simplefilter("ignore")
@@ -73,7 +74,7 @@ def run(files: list[Path]) -> None:
 
 
 def sources(items: list[Any], folder: str) -> dict[str, tuple[Any, Any]]:
-    """By name, our dataset and PyG's. In place of a store on disk, PyG gets the dataset in memory."""
+    """By name, our dataset and PyG's. In place of a store, PyG gets the dataset in memory."""
     fields = [items] if not isinstance(items[0], tuple) else [list(field) for field in zip(*items)]
 
     def join(convert: Any) -> Any:
@@ -89,8 +90,13 @@ def sources(items: list[Any], folder: str) -> dict[str, tuple[Any, Any]]:
         "transform": Transformed(items),
         "iterable": Stream(items),
     }
+    store = join(lambda at, field: GraphStore.from_dataset(field))
     disk = join(lambda at, field: GraphStore.write(field, Path(folder, str(at)), progress_bar=False))
-    return {**{name: (source, source) for name, source in same.items()}, "disk": (disk, dataset)}
+    return {
+        **{name: (source, source) for name, source in same.items()},
+        "store": (store, dataset),
+        "disk": (disk, dataset),
+    }
 
 
 def rows(kind: str, items: list[Any]) -> Iterator[list[Any]]:

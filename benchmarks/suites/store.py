@@ -1,4 +1,4 @@
-"""A store of ten million graphs on disk. It takes some 8 GB in the temporary folder while this runs."""
+"""A store of ten million graphs on disk. It takes some 6 GB in the temporary folder while this runs."""
 
 from __future__ import annotations
 
@@ -30,24 +30,16 @@ def run(files: list[Path]) -> None:
         print_table(f"{name}, repeated: a store on disk", ["what", "measured"], rows(graphs, Path(folder)))
 
 
-def narrow(data: Data) -> Data:
-    """Each attribute in the smallest dtype that holds it, and indices in one that holds a batch's."""
-    dtypes = {key: torch.uint8 if value.dtype == torch.int64 else value.dtype for key, value in data}
-    dtypes["edge_index"] = torch.int16 if data.x.dtype == torch.int64 else torch.int32
-    return Data(**{key: value.to(dtypes[key]) for key, value in data})
-
-
-def rows(wide: list[Data], folder: Path) -> Iterator[list[str]]:
+def rows(graphs: list[Data], folder: Path) -> Iterator[list[str]]:
     times = race(
         {
-            "ours": lambda: GraphStore.write(wide, folder / "small", overwrite=True),
-            "PyG": lambda: InMemoryDataset.save(wide, str(folder / "small.pt")),
+            "ours": lambda: GraphStore.write(graphs, folder / "small", overwrite=True),
+            "PyG": lambda: InMemoryDataset.save(graphs, str(folder / "small.pt")),
         },
         rounds=9,
     )
     yield ["writing a list, x the speed of InMemoryDataset.save", f"{times['PyG'] / times['ours']:.2f}"]
 
-    graphs = list(map(narrow, wide))
     small = in_memory(graphs)
     many = Subset(ConcatDataset([small] * (GRAPHS // len(graphs) + 1)), range(GRAPHS))
     spent = seconds(lambda: GraphStore.write(many, folder / "large", progress_bar=False))
@@ -63,8 +55,11 @@ def rows(wide: list[Data], folder: Path) -> Iterator[list[str]]:
     peer = OnDiskDataset(str(folder / "peer"), log=False)
     peer.extend(graphs[:PEER_GRAPHS])
     peers = {
-        "the collection alone, in memory": (FixedSizeDataLoader(small, 128, shuffle=True), len(small)),
-        "the same, in PyG's wide dtypes": (FixedSizeDataLoader(in_memory(wide), 128, shuffle=True), len(small)),
+        "the collection alone, in memory": (
+            FixedSizeDataLoader(GraphStore.from_dataset(small), 128, shuffle=True),
+            len(small),
+        ),
+        "the same, as an InMemoryDataset": (FixedSizeDataLoader(small, 128, shuffle=True), len(small)),
         "PyG's OnDiskDataset": (DataLoader(peer, 127, shuffle=True), len(peer)),
     }
     for label, (loader, count) in peers.items():

@@ -14,6 +14,7 @@ from ..schema import paths, pyg
 from ..schema.fields import GRAPHS, OBJECT, Field
 from ..schema.pyg import Attributes
 from ..sources.columnar.columns import Columns, Deferred
+from ..sources.columnar.objects import copies
 from . import padding
 from .batch import EXTENTS, Extents, Losses, batch_class
 from .kernel.program import write_program
@@ -31,7 +32,7 @@ class Assembler:
         self.layout, self.repeats = layout, repeats
         self._tensors = [output for output in layout.outputs if output.field.form != OBJECT]
         self._objects = [
-            (output.number, padding.object_padding(output.field, options))
+            (output.number, padding.pad_object(output.field, options))
             for output in layout.outputs
             if output.field.form == OBJECT
         ]
@@ -42,7 +43,7 @@ class Assembler:
         }
         self._runner = Runner(*write_program(layout, self._tensors, pads))
         self._limits = np.array([layout.rows, [*budget.capacity, budget.slots]], dtype=np.int64)
-        self._table_shape = (repeats, 2 * len(layout.rows) + 2, budget.num_graphs)
+        self._table_shape = (repeats, 2 * len(layout.rows) + 3, budget.num_graphs)
         shapes, dtypes = [out.shape for out in self._tensors], [out.field.dtype for out in self._tensors]
         self._buffers = Buffers(shapes, dtypes, repeats)
         self._moved = [at for at, out in enumerate(self._tensors) if out.field.device.type != "cpu"]
@@ -55,9 +56,9 @@ class Assembler:
     ) -> Batch | None:
         """The batch of the graphs `ids[bounds[0]:bounds[-1]]`, known to users as `names`; `None` if over size."""
         values, outputs = self._buffers.lend()
-        objects = []
+        objects: list[list[object]] = []
         tables = np.empty(self._table_shape, dtype=np.int64)
-        foreign = self._runner.run(columns, ids, bounds, names, self._limits, outputs, tables)
+        foreign = self._runner.run(columns, ids, bounds, names, self._limits, outputs, tables, self._buffers.size)
         if foreign is None:
             return None
         if foreign or self._moved or self._objects:
@@ -69,19 +70,18 @@ class Assembler:
                 values[at] = values[at].to(self._tensors[at].field.device)
             slots = self.layout.budget.num_graphs
             for number, pad in self._objects:
-                padded = [pad(columns.gather(number, group), slots) for group in groups]
-                objects.append(padded[0] if self.repeats == 1 else [value for each in padded for value in each])
+                objects.append([])
+                for group in groups:
+                    objects[-1] += columns.objects(number, group) + copies([pad] * (slots - len(group)))
         return self._builder.build([*values, *objects], Extents(self.layout, tables, losses))
 
     def _copy_by_torch(self, columns: Columns, number: int, groups: list[np.ndarray], padded: Tensor) -> Tensor:
         """Put the real rows in front of the pad rows that the kernel wrote."""
         field, column = columns.schema.fields[number], columns.parts[0][number]
-        if isinstance(column, Deferred):
-            if len(groups) == 1 and columns.is_just(groups[0]):
-                rows = len(groups[0]) if field.axis == GRAPHS else columns.starts.item(-1, field.axis)
-                column.write(out=padded.narrow(0, 0, rows * field.unit))
-                return padded
-            columns.parts[0][number] = column.write()
+        if isinstance(column, Deferred) and len(groups) == 1 and columns.is_just(groups[0]):
+            rows = len(groups[0]) if field.axis == GRAPHS else columns.starts.item(-1, field.axis)
+            column.write(out=padded.narrow(0, 0, rows * field.unit))
+            return padded
         pieces = []
         for group, micro in zip(groups, padded.tensor_split(len(groups))):
             real = columns.gather(number, group)

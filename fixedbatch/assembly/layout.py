@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Collection, Iterator, NamedTuple
 
 import torch
@@ -50,6 +51,14 @@ class Layout:
                     f"The graphs have an attribute {paths.describe(output.field.store, output.field.path[:1])}, "
                     "which a padded batch needs for itself.\nRename it, or leave it out with exclude_keys."
                 )
+
+    @cached_property
+    def keys(self) -> dict[StoreKey, set[str]]:
+        """Those of the outputs, by store."""
+        found: dict[StoreKey, set[str]] = {store.key: set() for store in self.schema.stores}
+        for output in self.outputs:
+            found[output.field.store].add(output.field.path[0])
+        return found
 
     def __deepcopy__(self, memo: object) -> Layout:
         return self

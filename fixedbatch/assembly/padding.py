@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import copy
-from typing import Callable
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..options import FixedSizeOptions
 from ..schema.axes import EDGE, NODE
-from ..schema.fields import CAT, GRAPHS, OBJECT, Field, Schema
-
-_CONTAINERS = (list, tuple, dict, set, bytearray, np.ndarray)
+from ..schema.fields import CAT, GRAPHS, Field, Schema
+from ..sources.columnar.objects import CONTAINERS
 
 
 def check_keys(schema: Schema, options: FixedSizeOptions) -> None:
@@ -44,25 +40,15 @@ def pad_rows(field: Field, schema: Schema, options: FixedSizeOptions, steps: int
     return torch.zeros(field.shape(1), dtype=field.dtype)
 
 
-def object_padding(field: Field, options: FixedSizeOptions) -> Callable[[list[object], int], list[object]]:
-    """A function that pads a list of Python objects to a length, sharing no container with the dataset."""
-    assert field.form == OBJECT
+def pad_object(field: Field, options: FixedSizeOptions) -> object:
+    """What a pad slot holds in a list of Python objects."""
     found = field.lookup(options.pad_values) or field.lookup(options.pad_graph_defaults)
     if found:
-        return _ObjectPadding(found[1], issubclass(field.holds, _CONTAINERS))
+        return found[1]
     if issubclass(field.holds, np.ndarray):
-        return _ObjectPadding(np.zeros(0), True)
-    neutral = field.holds in (str, bytes, *_CONTAINERS) or issubclass(field.holds, (np.number, np.bool_, np.str_))
-    return _ObjectPadding(field.holds() if neutral else None, issubclass(field.holds, _CONTAINERS))
-
-
-class _ObjectPadding:
-    def __init__(self, value: object, mutable: bool) -> None:
-        self.value, self.mutable = value, mutable or isinstance(value, _CONTAINERS)
-
-    def __call__(self, values: list[object], length: int) -> list[object]:
-        values = values + [self.value] * (length - len(values))
-        return [copy.deepcopy(value) for value in values] if self.mutable else values
+        return np.zeros(0)
+    neutral = field.holds in (str, bytes, *CONTAINERS) or issubclass(field.holds, (np.number, np.bool_, np.str_))
+    return field.holds() if neutral else None
 
 
 def _is_index_id_or_bool(field: Field) -> bool:

@@ -44,27 +44,28 @@ def as_pyg(batch: Batch, padded: bool) -> Batch:
     extents = extents_of(batch)
     layout, offsets = extents.layout, extents.offsets(0)
     offsets = extents.padded_offsets() if padded else offsets[:, : offsets[GRAPHS, -1] + 1].copy()
-    stores = pyg.stores(batch)
-    held = pyg.attributes(batch)
-    attributes: Attributes = {key: {} for key in stores}
+    held, totals = pyg.attributes(batch), offsets[:, -1].tolist()
+    attributes: Attributes = {key: {} for key in held}
     fields = []
     for role, field, _, _ in layout.outputs:
-        if role not in (MASK, GRAPH_IDS) and field.path[0] in held.get(field.store, ()):
+        if role != MASK and role != GRAPH_IDS and field.path[0] in held.get(field.store, ()):
             value = paths.get(held[field.store], field.path)
-            rows = offsets.shape[1] if role == POINTER else int(offsets[field.axis, -1]) * field.unit
-            value = value[:rows] if field.form == OBJECT else value.narrow(field.dim, 0, rows).contiguous()
-            paths.put(attributes[field.store], field.path, value)
-            fields += [field] * (role == VALUE)
+            rows = offsets.shape[1] if role == POINTER else totals[field.axis] * field.unit
+            value = value.narrow(field.dim, 0, rows) if field.outer else value[:rows]
+            paths.put(attributes[field.store], field.path, value if field.form == OBJECT else value.contiguous())
+            if role == VALUE:
+                fields.append(field)
 
-    ours = {(output.field.store, output.field.path[0]) for output in layout.outputs}
-    for key, store in stores.items():
-        axes = [at for at, axis in enumerate(layout.schema.axes) if axis.store == key] + [GRAPHS]
-        for name, value in ((name, value) for name, value in held[key].items() if (key, name) not in ours):
+    for key, values in held.items():
+        ours = layout.keys.get(key, ())
+        for name in [name for name in values if name not in ours]:
+            value = values[name]
             if isinstance(value, Tensor) and value.dim():
-                dim = batch.__cat_dim__(name, value, store) or 0
+                dim = batch.__cat_dim__(name, value, pyg.stores(batch)[key]) or 0
+                axes = [at for at, axis in enumerate(layout.schema.axes) if axis.store == key] + [GRAPHS]
                 along = [axis for axis in axes if layout.rows[axis] == value.size(dim)]
                 if len(along) == 1:
-                    value = value.narrow(dim, 0, int(offsets[along[0], -1])).contiguous()
+                    value = value.narrow(dim, 0, totals[along[0]]).contiguous()
                     fields.append(Field(key, (name,), CAT, axis=along[0]))
             attributes[key][name] = value
     return stock_batch(layout.schema, fields, attributes, offsets)

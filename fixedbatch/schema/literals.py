@@ -41,8 +41,13 @@ def decode(value: object) -> Any:
         return [decode(item) for item in value]
     if not isinstance(value, dict):
         return value
-    ((kind, contents),) = value.items()
-    return _DECODERS[kind](decode(contents))
+    return decode_entry({kind: decode(contents) for kind, contents in value.items()})
+
+
+def decode_entry(entry: dict[str, object]) -> object:
+    """One `{kind: contents}` whose contents are decoded already."""
+    ((kind, contents),) = entry.items()
+    return _DECODERS[kind](contents)
 
 
 _DECODERS: dict[str, Callable[..., object]] = {

@@ -111,14 +111,15 @@ def make_separable(
     node_counts: dict[StoreKey, list[int]],
 ) -> None:
     """Record on a batch what `to_data_list` needs to take it apart."""
-    batch._num_graphs = count
-    batch._slice_dict, batch._inc_dict = _by_store(slices), _by_store(increments)
+    held = stores(batch)
+    held[None].__dict__.update(_num_graphs=count, _slice_dict=_by_store(slices), _inc_dict=_by_store(increments))
     for key, counts in node_counts.items():
-        stores(batch)[key]._num_nodes = counts
+        held[key].__dict__["_num_nodes"] = counts
 
 
 def _by_store(values: Attributes) -> Slices:
-    return dict([*values[None].items(), *((key, value) for key, value in values.items() if key is not None)])
+    merged: Slices = dict(values)
+    return {**merged.pop(None), **merged}
 
 
 def collated(dataset: object) -> tuple[BaseData, Slices] | None:

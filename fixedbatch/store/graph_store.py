@@ -24,8 +24,8 @@ from .write import write
 class GraphStore(ColumnarDataset):
     """A PyG dataset with one flat array for each attribute, which the loaders copy from directly.
 
-    Index, slice, shuffle and split it like any PyG dataset. In memory, its graphs are views of its arrays.
-    On disk, they are copies, and the store is pickled as its paths.
+    Index, slice, shuffle and split it like any PyG dataset. Each array has the smallest dtype that loses nothing;
+    graphs and batches have the dtypes that went in, and are copies. A store on disk is pickled as its paths.
     """
 
     _shards: tuple[Shard, ...] = ()
@@ -41,14 +41,14 @@ class GraphStore(ColumnarDataset):
     ) -> GraphStore:
         """Read every graph of a dataset or an iterable once, and keep the result in memory.
 
-        A transform runs now, and not again. A plain `InMemoryDataset` is shared rather than copied.
+        A transform runs now, and not again. The store is a copy: later edits to the dataset do not show in it.
 
         Example:
             >>> store = GraphStore.from_dataset(graphs)
             >>> len(store[:10])
             10
         """
-        return cls(columns_of(dataset, exclude_keys, axes, progress_bar))
+        return cls(columns_of(dataset, exclude_keys, axes, progress_bar).narrowed())
 
     @classmethod
     def write(

@@ -8,13 +8,15 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
 from torch_geometric.data import Data, HeteroData
 
 from ..errors import StoreError
-from ..schema import serialize
+from ..schema import literals, serialize
+from ..schema.dtypes import NARROWER
 from ..schema.fields import Schema
 
-NAME, FORMAT, VERSION = "manifest.json", "fixedbatch.GraphStore", 1
+NAME, FORMAT, VERSION = "manifest.json", "fixedbatch.GraphStore", 2
 #: The folder of one write's arrays.
 FOLDER = re.compile(r"columns-[0-9a-f]{16}")
 
@@ -25,6 +27,8 @@ class Manifest(NamedTuple):
     folder: str
     #: Each file's size and checksum.
     files: dict[str, list[int]]
+    #: That of each file that is narrower than its field.
+    dtypes: dict[str, torch.dtype]
 
     def to_json(self) -> str:
         body = {
@@ -34,6 +38,7 @@ class Manifest(NamedTuple):
             **serialize.encode(self.schema),
             "folder": self.folder,
             "files": self.files,
+            "dtypes": {name: str(dtype) for name, dtype in self.dtypes.items()},
         }
         return json.dumps({**body, "checksum": _checksum(body)}, indent=1)
 
@@ -53,7 +58,11 @@ def read(path: Path, data_class: type | None) -> Manifest:
         if body.pop("checksum") != _checksum(body) or not FOLDER.fullmatch(body["folder"]):
             raise ValueError("its checksum does not match")
         schema = serialize.decode(body, _data_class(body, data_class, file))
-        return Manifest(schema, body["num_graphs"], body["folder"], body["files"])
+        dtypes = {name: literals.DTYPES[text] for name, text in (body["dtypes"] if body["version"] > 1 else {}).items()}
+        for name, dtype in dtypes.items():
+            if dtype not in NARROWER[schema.fields[int(Path(name).stem)].stored_dtype]:
+                raise ValueError(f"{name} cannot have the dtype {dtype}")
+        return Manifest(schema, body["num_graphs"], body["folder"], body["files"], dtypes)
     except StoreError:
         raise
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,15 +13,20 @@ import numpy as np
 import torch
 
 from ..errors import SchemaError, StoreError
+from ..intrinsics import copy, load, prefetch
+from ..jit import kernel
 from ..schema import literals
 from ..schema.fields import OBJECT
 from ..sources.columnar.columns import Columns, Mapped
 from ..sources.columnar.conform import concat_conforming
+from ..sources.columnar.objects import Objects
 from . import manifest, npy
 from .write import OFFSETS
 
 #: Smaller files are read. A mapping would take whole pages, and a process can have only so many.
 _MAPPED_BYTES = 1 << 14
+_OPEN, _COMMA, _CLOSE = b"[,]"
+_NO_TEXT = np.zeros(0, dtype=np.uint8)
 
 
 class Shard(NamedTuple):
@@ -46,9 +53,10 @@ class Shard(NamedTuple):
             if field.form == OBJECT:
                 offsets = self._offsets(f"{number}.{OFFSETS}", (count + 1,), mapped_from)
                 text = npy.open_array(file, torch.uint8, (int(offsets[-1]),), mapped_from)
-                part.append(_Objects(file, text.numpy(), offsets))
+                part.append(_Texts(file, text.numpy(), offsets))
             else:
-                part.append(npy.open_array(file, field.stored_dtype, field.shape(ends[field.axis]), mapped_from))
+                dtype = self.manifest.dtypes.get(file.name, field.stored_dtype)
+                part.append(npy.open_array(file, dtype, field.shape(ends[field.axis]), mapped_from))
         return Columns(schema, [part], starts)
 
     def _file(self, name: str) -> Path:
@@ -99,14 +107,44 @@ def _free_mappings() -> int:
         return 1 << 62
 
 
-class _Objects:
-    def __init__(self, file: Path, text: np.ndarray, offsets: np.ndarray) -> None:
-        self._file, self._text, self._offsets = file, text.data, offsets.data
+class _Texts(Objects):
+    """Python objects as JSON texts. A batch's are parsed together."""
 
-    def __getitem__(self, index: int) -> object:
-        try:
-            return literals.decode(
-                json.loads(str(self._text[self._offsets[index] : self._offsets[index + 1]], "ascii"))
-            )
-        except (LookupError, TypeError, ValueError) as error:
-            raise manifest.damaged(self._file, f"entry {index} cannot be read") from error
+    _decode = json.JSONDecoder(object_hook=literals.decode_entry).decode
+
+    def __init__(self, file: Path, text: np.ndarray, offsets: np.ndarray) -> None:
+        self._file, self._arrays, self._addresses = file, (text, offsets), (text.ctypes.data, offsets.ctypes.data)
+        self._count = len(offsets) - 1
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Texts, (self._file, *self._arrays)
+
+    @staticmethod
+    def fresh(columns: list[_Texts], rows: np.ndarray) -> list[object]:
+        table = np.array([(*column._addresses, column._count) for column in columns], dtype=np.int64)
+        text = np.empty(_as_json_list(table, rows, _NO_TEXT), dtype=np.uint8)
+        _as_json_list(table, rows, text)
+        with suppress(LookupError, RuntimeError, TypeError, ValueError):
+            values = _Texts._decode(str(text.data, "ascii"))
+            if len(values) == len(rows):
+                return values
+        if len(rows) == 1:
+            raise manifest.damaged(columns[0]._file, f"entry {rows[0]} cannot be read")
+        return [_Texts.fresh([column], row)[0] for column, row in zip(itertools.cycle(columns), rows[:, None])]
+
+
+@kernel
+def _as_json_list(table: np.ndarray, rows: np.ndarray, text: np.ndarray) -> int:
+    """The length of the entries `rows` between brackets and commas. They are written if `text` is not empty."""
+    end = 1
+    for at in range(len(rows)):
+        source, offsets, count = table[at % len(table), 0], table[at % len(table), 1], table[at % len(table), 2]
+        low, high = (load(offsets, rows[at], 8), load(offsets, rows[at] + 1, 8)) if 0 <= rows[at] < count else (0, 0)
+        prefetch(source + low)
+        if len(text):
+            copy(np.int64(text.ctypes.data) + end, source + low, high - low)
+            text[end + high - low] = _COMMA
+        end += high - low + 1
+    if len(text):
+        text[0], text[end - 1] = _OPEN, _CLOSE
+    return end

@@ -108,13 +108,14 @@ def _write_arrays(chunks: Iterable[Columns], folder: Path, stack: ExitStack) -> 
     if schema is None:
         raise ValueError("There are no graphs to write, and so no schema.\nPass at least one graph.")
     arrays = [offsets, *(array for writer in writers for array in getattr(writer, "arrays", [writer]))]
-    return manifest.Manifest(schema, count, folder.name, {array.path.name: array.finish() for array in arrays})
+    dtypes = {array.path.name: array.dtype for array in arrays if array.dtype != array.wide}
+    return manifest.Manifest(schema, count, folder.name, {array.path.name: array.finish() for array in arrays}, dtypes)
 
 
 def _writer(stack: ExitStack, folder: Path, number: int, field: Field) -> ArrayWriter | _ObjectWriter:
     if field.form == OBJECT:
         return _ObjectWriter(stack, folder, number, field)
-    return ArrayWriter(stack, folder / f"{number}.npy", field.stored_dtype, field.outer, field.inner)
+    return ArrayWriter(stack, folder / f"{number}.npy", field.stored_dtype, field.outer, field.inner, narrow=True)
 
 
 class _ObjectWriter:

@@ -12,12 +12,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...intrinsics import copy, fill, load, narrow, prefetch, shift_line_2, shift_line_4, shift_line_8, store
+from ...intrinsics import copy, fetch_add, fill, load, prefetch, store
 from ...jit import kernel, subroutine
+from ...sources.columnar.widen import RAW, convert
 
-COPY, SHIFT, NARROW, PAD, PAD_INDEX, MASK, ASSIGN, OFFSETS, IDS = range(9)
+COPY, SHIFT, SHIFT_IN_PLACE, PAD, PAD_INDEX, MASK, ASSIGN, OFFSETS, IDS = range(9)
 #: What `assemble` returns.
 DONE, OVER_SIZE, BAD_INDEX, BAD_GRAPH, OUT_OF_BOUNDS = range(5)
+
+#: What the kernel knows of a column: its address, its bytes, the bytes of an element, and its code for `convert`.
+_ADDRESS, _BYTES, _ELEMENT, _CODE = range(4)
+#: In place of a column's bytes: its address is that of a `Scattered`'s table.
+SCATTERED = -1
 
 CHECKED = os.environ.get("NUMBA_BOUNDSCHECK") == "1"
 #: Graphs lie scattered in memory, so each is requested about this many bytes before it is copied.
@@ -68,7 +74,7 @@ def _locate(
 ) -> int:
     """Fill `table`: by axis, the graphs' offsets in the batch; then those in their columns; then their parts.
 
-    Its last row is scratch space.
+    Its last two rows are scratch space.
     """
     axes, count = starts.shape[1], len(ids)
     if count > capacity[axes]:
@@ -103,65 +109,83 @@ def _locate(
 
 
 @subroutine
-def _shift(op: np.ndarray, to: int, source: int, size: int, offset: int, limit: int) -> bool:
-    """Copy `size` bytes of indices, adding `offset`. Returns whether all were in `range(limit)`."""
-    width, bad = op[_WIDTH], size if limit == 0 else 0
-    if op[_STRIDE] > 1 or width == 1:
-        for at in range(op[_FIRST], size // width, op[_STRIDE]):
-            value = load(source, at, width)
-            bad |= not 0 <= value < limit
-            store(to, at, width, value + offset)
-        return bad == 0
-    for at in range(0, size, 64):
-        left = min(size - at, 64)
-        if width == 8:
-            bad |= shift_line_8(to + at, source + at, left >> 3, offset, limit - 1)
-        elif width == 4:
-            bad |= shift_line_4(to + at, source + at, left >> 2, offset, limit - 1)
-        else:
-            bad |= shift_line_2(to + at, source + at, left >> 1, offset, limit - 1)
-    return bad == 0
+def _share(offsets: np.ndarray, count: int, piece: int, pieces: int) -> tuple[int, int, int, int]:
+    """The rows that one piece of the work covers, and the graphs that hold them."""
+    low, high, first, end = offsets[count] * piece // pieces, offsets[count] * (piece + 1) // pieces, 0, count
+    while first < end and offsets[first + 1] <= low:
+        first += 1
+    while first < end and offsets[end - 1] >= high:
+        end -= 1
+    return low, high, first, end
+
+
+@subroutine
+def _shift_in_place(op: np.ndarray, to: int, share: tuple[int, int, int, int], table: np.ndarray) -> int:
+    """Shift one component of rows that have been copied. Returns the first graph with a bad index, or -1."""
+    (low, high, first, end), offsets, shifts = share, table[op[_AXIS]], table[op[_TARGET]]
+    for at in range(first, end):
+        start, stop = max(offsets[at], low) * op[_SPAN], min(offsets[at + 1], high) * op[_SPAN]
+        for place in range(start + op[_FIRST], stop, op[_STRIDE]):
+            value = load(to, place, op[_WIDTH])
+            if not 0 <= value < shifts[at + 1] - shifts[at]:
+                return at
+            store(to, place, op[_WIDTH], value + shifts[at])
+    return -1
 
 
 @subroutine
 def _gather(
     op: np.ndarray,
     to: int,
-    count: int,
+    share: tuple[int, int, int, int],
     columns: np.ndarray,
     starts: np.ndarray,
     part_rows: np.ndarray,
     table: np.ndarray,
 ) -> int:
-    """Run a `COPY` or a `SHIFT`. Returns the place of the first graph with a bad index, or -1."""
-    axis, field, target, step = op[_AXIS], op[_FIELD], op[_TARGET], op[_SPAN] * op[_WIDTH]
-    axes = starts.shape[1] + 1
-    offsets, origins, parts, sources = table[axis], table[axes + axis], table[2 * axes], table[2 * axes + 1]
-    for at in range(count):
-        base = columns[parts[at], field, 0]
-        skip = (op[_LANE] * _length(starts, part_rows, parts[at], axis) + origins[at]) * step
-        if CHECKED and base and skip + (offsets[at + 1] - offsets[at]) * step > columns[parts[at], field, 1]:
-            return count
-        sources[at] = base + skip if base else 0  # Without an address, the caller copies the column itself.
-    soon = 0
-    for at in range(count):
-        while soon < count and (
-            soon <= at + 1 or (offsets[soon] - offsets[at]) * step + 64 * (soon - at) < _AHEAD_BYTES
-        ):
-            line, end = (
-                sources[soon] & -64,
-                sources[soon] + min((offsets[soon + 1] - offsets[soon]) * step, _AHEAD_BYTES),
-            )
-            while line < end:
+    """Run a `COPY` or a `SHIFT`. Returns the first graph with a bad index, -1 for none, or -2 if out of bounds."""
+    axis, field, span, lane, width = op[_AXIS], op[_FIELD], op[_SPAN], op[_LANE], op[_WIDTH]
+    (low, high, first, end), axes, shifts, checks = share, starts.shape[1] + 1, table[op[_TARGET]], op[_KIND] == SHIFT
+    offsets, origins, parts = table[axis], table[axes + axis], table[2 * axes]
+    sources, lengths, first = table[2 * axes + 1], table[2 * axes + 2], max(first, 0)  # So Numba tests no sign.
+    part = base = size = step = skipped = code = -1
+    for at in range(first, end):
+        if parts[at] != part:
+            part = parts[at]
+            base, size = columns[part, field, _ADDRESS], columns[part, field, _BYTES]
+            step = span * columns[part, field, _ELEMENT]
+            skipped = lane * _length(starts, part_rows, part, axis)
+        start = max(offsets[at], low)
+        skip, length = (start - offsets[at]) * step, (min(offsets[at + 1], high) - start) * step
+        if size == SCATTERED:
+            local = table[2 * axes - 1, at]
+            sources[at] = load(base, 4 * local, 8) + lane * load(base, 4 * local + 1, 8) + skip
+        else:
+            skip += (skipped + origins[at]) * step
+            if CHECKED and skip + length > size:
+                return -2
+            sources[at] = base + skip
+        lengths[at] = length
+    soon, ahead, part, start = np.uint64(first), 0, -1, low
+    for at in range(first, end):
+        while np.int64(soon) < end and (np.int64(soon) <= at + 1 or ahead < _AHEAD_BYTES):
+            line, stop = sources[soon] & -64, sources[soon] + min(lengths[soon], _AHEAD_BYTES)
+            while line < stop:
                 prefetch(line)
                 line += 64
-            soon += 1
-        here, size = to + offsets[at] * step, (offsets[at + 1] - offsets[at]) * step
-        if sources[at] == 0:
+            ahead += lengths[soon] + 64
+            soon += np.uint64(1)
+        ahead -= lengths[at] + 64
+        if parts[at] != part:
+            part = parts[at]
+            code = columns[part, field, _CODE]
+        stop, rows = min(offsets[at + 1], high), shifts[at + 1] - shifts[at]
+        here, count, start = to + start * span * width, (stop - start) * span, stop
+        if lengths[at] == 0:  # It has no rows, or else torch copies this column.
             continue
-        if op[_KIND] == COPY:
-            copy(here, sources[at], size)
-        elif not _shift(op, here, sources[at], size, table[target, at], table[target, at + 1] - table[target, at]):
+        if code == RAW:
+            copy(here, sources[at], lengths[at])
+        elif (convert(code, here, sources[at], count, shifts[at] * checks, rows - 1) or rows == 0) and checks:
             return at
     return -1
 
@@ -204,6 +228,44 @@ def _assign(to: int, offsets: np.ndarray, count: int, rows: int) -> None:
         at = end
 
 
+@subroutine
+def _complete(op: np.ndarray, to: int, table: np.ndarray, count: int, budget: np.ndarray, names: np.ndarray) -> None:
+    """Run an operation that reads no column and no pattern."""
+    kind, axis, span, graphs = op[_KIND], op[_AXIS], op[_SPAN], len(budget) - 1
+    real, rows = table[axis, count], budget[axis]
+    if kind == PAD_INDEX:
+        pads, target = (rows - real) * span // op[_STRIDE], op[_TARGET]
+        _pad_index(op, to + real * span * op[_WIDTH], pads, table[target, count], budget[target])
+    elif kind == MASK:
+        fill(to, 1, real)
+        fill(to + real, 0, rows - real)
+    elif kind == IDS:
+        for at in range(rows):
+            store(to, at, 8, names[at] if at < count else -1)
+    elif kind == OFFSETS:
+        for at in range(budget[graphs]):
+            store(to, at, 8, span * (at if axis == graphs else table[axis, at]))
+        store(to, budget[graphs], 8, span * rows)
+    elif axis == graphs:
+        for at in range(rows * span):
+            store(to, at, 8, at // span)
+    else:
+        _assign(to, table[axis], count, rows)
+
+
+@subroutine
+def _pad(op: np.ndarray, to: int, steps: int, patterns: np.ndarray, piece: int, pieces: int) -> None:
+    """Write one piece of `steps` of padding. A piece begins where the pattern does."""
+    total, period = steps * op[_SPAN] * op[_WIDTH], max(op[_LENGTH], 1)
+    periods = (total + period - 1) // period
+    low, high = periods * piece // pieces * period, min(periods * (piece + 1) // pieces * period, total)
+    if op[_LENGTH] == 0:
+        fill(to + low, 0, high - low)
+    elif low < high:
+        copy(to + low, np.int64(patterns.ctypes.data) + op[_START], min(period, high - low))
+        _repeat(to + low, period, high - low)
+
+
 @kernel
 def assemble(
     program: np.ndarray,
@@ -218,6 +280,8 @@ def assemble(
     columns: np.ndarray,
     outputs: np.ndarray,
     tables: np.ndarray,
+    counters: int,
+    pieces: int,
 ) -> int:
     """Write one batch for each of `tables`, from the graphs `ids[bounds[k]:bounds[k + 1]]`.
 
@@ -225,63 +289,47 @@ def assemble(
         limits: Rows 0 and 1 are the budget and the capacity, by axis, with the graph slots last.
         names: What `graph_ids` says for each of `ids`.
         index, starts, part_rows: See `Columns`.
-        columns: The address and the bytes of each part's columns.
+        columns: By part and field, the four numbers that describe a column.
         outputs: The address of each output, and its bytes for one micro-batch.
         tables: Receives each micro-batch's offsets; see `_locate`.
+        counters, pieces: Each micro-batch is written in `pieces`. If threads share the call, each with `tables` of
+            its own, `counters` is the address of the pieces finished, and then of those taken in each micro-batch.
 
     Returns:
         `DONE`, or a fault in the low three bits. Above those, `BAD_INDEX` has the position in `ids` times
         the length of the program, plus the operation.
     """
-    budget, graphs = limits[0], limits.shape[1] - 1
+    budget = limits[0]
     for micro in range(len(tables)):
         table, low, count = tables[micro], bounds[micro], bounds[micro + 1] - bounds[micro]
         status = _locate(ids[low : low + count], index, starts, part_rows, limits[1], table)
         if status != DONE:
             return status
-        for number in range(len(program)):
-            op = program[number]
-            kind, output, axis, span, lane = op[_KIND], op[_OUTPUT], op[_AXIS], op[_SPAN], op[_LANE]
-            step, real, rows = span * op[_WIDTH], table[axis, count], budget[axis]
-            to = outputs[output, 0] + micro * outputs[output, 1] + lane * rows * step
-            if CHECKED and kind != OFFSETS and (real > rows or (lane + 1) * rows * step > outputs[output, 1]):
-                return OUT_OF_BOUNDS
-            if kind <= SHIFT:
-                bad = _gather(op, to, count, columns, starts, part_rows, table)
-                if bad >= 0:
-                    return BAD_INDEX | ((low + bad) * len(program) + number) << 3 if bad < count else OUT_OF_BOUNDS
-            elif kind == NARROW:
-                for at in range(count):
-                    narrow(
-                        to + 4 * at, columns[table[2 * graphs + 2, at], op[_FIELD], 0] + 8 * table[2 * graphs + 1, at]
-                    )
-            elif kind == PAD and op[_LENGTH] == 0:
-                fill(to + real * step, 0, (rows - real) * step)
-            elif kind == PAD:
-                written = min(op[_LENGTH], (rows - real) * step)
-                copy(to + real * step, np.int64(patterns.ctypes.data) + op[_START], written)
-                _repeat(to + real * step, written, (rows - real) * step)
-            elif kind == PAD_INDEX:
-                _pad_index(
-                    op,
-                    to + real * step,
-                    (rows - real) * span // op[_STRIDE],
-                    table[op[_TARGET], count],
-                    budget[op[_TARGET]],
-                )
-            elif kind == MASK:
-                fill(to, 1, real)
-                fill(to + real, 0, rows - real)
-            elif kind == IDS:
-                for at in range(rows):
-                    store(to, at, 8, names[low + at] if at < count else -1)
-            elif kind == OFFSETS:
-                for at in range(budget[graphs]):
-                    store(to, at, 8, span * (at if axis == graphs else table[axis, at]))
-                store(to, budget[graphs], 8, span * rows)
-            elif axis == graphs:
-                for at in range(rows * span):
-                    store(to, at, 8, at // span)
-            else:
-                _assign(to, table[axis], count, rows)
+        piece = fetch_add(counters + 8 * (1 + micro), 1) if counters else 0
+        while piece < pieces:
+            for number in range(len(program)):
+                op, bad = program[number], -1
+                kind, output, axis, lane = op[_KIND], op[_OUTPUT], op[_AXIS], op[_LANE]
+                step, real, rows = op[_SPAN] * op[_WIDTH], table[axis, count], budget[axis]
+                to = outputs[output, 0] + micro * outputs[output, 1] + lane * rows * step
+                if CHECKED and kind != OFFSETS and (real > rows or (lane + 1) * rows * step > outputs[output, 1]):
+                    return OUT_OF_BOUNDS
+                if kind <= SHIFT:
+                    bad = _gather(op, to, _share(table[axis], count, piece, pieces), columns, starts, part_rows, table)
+                elif kind == SHIFT_IN_PLACE:
+                    bad = _shift_in_place(op, to, _share(table[axis], count, piece, pieces), table)
+                elif kind == PAD and op[_STRIDE] == 1:
+                    _pad(op, to + real * step, rows - real, patterns, piece, pieces)
+                elif (output + lane) % pieces != piece:  # The rest is done whole, and in order for each lane.
+                    continue
+                elif kind == PAD:
+                    _pad(op, to + real * step, rows - real, patterns, 0, 1)
+                else:
+                    _complete(op, to, table, count, budget, names[low:])
+                if bad != -1:
+                    return BAD_INDEX | ((low + bad) * len(program) + number) << 3 if bad >= 0 else OUT_OF_BOUNDS
+            if not counters:
+                break
+            fetch_add(counters, 1)
+            piece = fetch_add(counters + 8 * (1 + micro), 1)
     return DONE

@@ -52,18 +52,24 @@ def _value_ops(op: Op, field: Field, layout: Layout, pad: Tensor, patterns: byte
     for lane, rows in enumerate(pad.reshape(math.prod(field.outer), -1)):
         op = op._replace(lane=lane)
         targets = field.targets[lane * across : (lane + 1) * across] or (NOWHERE,)
+        uniform = len(set(targets)) == 1 and NOWHERE not in targets
+        yield (
+            op._replace(kind=gather.SHIFT, target=targets[0] % len(layout.rows))
+            if uniform
+            else op._replace(kind=gather.COPY)
+        )
         if NOWHERE in targets:
             pattern = rows.contiguous().view(torch.uint8).numpy().tobytes()
-            yield op._replace(kind=gather.COPY if field.stored_dtype == field.dtype else gather.NARROW)
-            yield op._replace(kind=gather.PAD, start=len(patterns), length=len(pattern) * any(pattern))
+            yield op._replace(
+                kind=gather.PAD, stride=len(targets), start=len(patterns), length=len(pattern) * any(pattern)
+            )
             patterns += pattern * any(pattern)
-        uniform = len(set(targets)) == 1
         for first, target in enumerate(targets):
             if target == NOWHERE:
                 continue
             index = op._replace(target=target % len(layout.rows), first=first, stride=across)
-            if not uniform or first == 0:
-                yield index._replace(kind=gather.SHIFT, stride=1 if uniform else across)
+            if not uniform:
+                yield index._replace(kind=gather.SHIFT_IN_PLACE)
             # An assignment must stay sorted. The two ends of an edge are turned apart, to differ.
             spread = target != GRAPHS and "batch" not in field.name
             yield index._replace(kind=gather.PAD_INDEX, start=turns[target], length=spread)

@@ -8,9 +8,15 @@ import numpy as np
 from torch import Tensor
 
 from ...errors import SchemaError
+from ...schema.dtypes import item_size
 from ...schema.fields import GRAPHS
-from ...sources.columnar.columns import Columns, Deferred, Mapped
+from ...sources.columnar.columns import Columns, Deferred, Mapped, Scattered, is_plain
+from ...sources.columnar.widen import code_of
 from . import gather
+from .threads import run_together, threads_for
+
+#: Each thread's share is cut into this many pieces, so that one that starts late takes fewer.
+_PIECES = 4
 
 
 class _Binding(NamedTuple):
@@ -39,28 +45,28 @@ class Runner:
         limits: np.ndarray,
         outputs: np.ndarray,
         tables: np.ndarray,
+        size: int,
     ) -> set[int] | None:
-        """Call `gather.assemble`. Returns `None` if the graphs do not fit.
+        """Call `gather.assemble`, to write `size` bytes. Returns `None` if the graphs do not fit.
 
         Otherwise it returns the fields that torch must copy: those with a gradient, on a device, or deferred.
         """
         binding = self._binding
         if binding is None or binding.columns is not columns or binding.pointers != _pointers(binding.tensors):
             binding = self._binding = _bind(columns)
-        status = gather.assemble(
-            self._program,
-            self._patterns,
-            limits,
-            ids,
-            names,
-            bounds,
-            columns.index,
-            columns.starts,
-            columns.part_rows,
-            binding.table,
-            outputs,
-            tables,
-        )
+        source = ids, names, bounds, columns.index, columns.starts, columns.part_rows, binding.table
+        arguments = self._program, self._patterns, limits, *source, outputs
+        threads, status = threads_for(size), None
+        if threads > 1:
+            counters, pieces = np.zeros(1 + len(tables), dtype=np.int64), threads * _PIECES
+
+            def job(number: int) -> int:
+                own = np.empty_like(tables) if number else tables
+                return gather.assemble(*arguments, own, counters.ctypes.data, pieces)
+
+            status = run_together(job, threads, counters, pieces * len(tables))
+        if status is None or status > gather.OVER_SIZE:  # One thread finds the same fault first every time.
+            status = gather.assemble(*arguments, tables, 0, 1)
         if status > gather.OVER_SIZE:
             raise self._error(status, columns, ids, names)
         return binding.foreign if status == gather.DONE else None
@@ -97,14 +103,17 @@ def _bind(columns: Columns) -> _Binding:
     tensors, foreign = [], set()
     cells: list[int] = []
     for part in columns.parts:
-        for number, column in enumerate(part):
-            if isinstance(column, (Deferred, Tensor)):
-                if not isinstance(column, Deferred) and column.is_cpu and not column.requires_grad:
-                    if type(part) is not Mapped:
-                        tensors.append(column)
-                    cells += column.data_ptr(), column.numel() * column.element_size() if gather.CHECKED else 0
-                    continue
-                foreign.add(number)
-            cells += 0, 0
-    table = np.array(cells, dtype=np.int64).reshape(len(columns.parts), len(columns.schema.fields), 2)
+        for number, (field, column) in enumerate(zip(columns.schema.fields, part)):
+            if isinstance(column, Scattered):
+                cells += column.table.ctypes.data, gather.SCATTERED, item_size(column.dtype)
+            elif is_plain(column):
+                width = column.element_size()
+                cells += column.data_ptr(), column.numel() * width, width
+                tensors += [] if type(part) is Mapped else [column]
+            else:
+                cells += 0, 0, 0, 0
+                foreign.update([number] if isinstance(column, (Deferred, Tensor)) else [])
+                continue
+            cells.append(code_of(column.dtype, field.dtype, bool(field.targets)))
+    table = np.array(cells, dtype=np.int64).reshape(len(columns.parts), len(columns.schema.fields), 4)
     return _Binding(columns, tensors, _pointers(tensors), table, foreign)

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ...planning.budget import Budget, name_graphs
 from ...planning.plan import running_total
 from ...planning.rng import new_state
 from ...planning.strategies import OverSizeStrategy
 from ...schema.axes import EDGE
-from ...schema.dtypes import numpy_dtype
-from ...schema.fields import GRAPHS, NOWHERE, Schema
+from ...schema.dtypes import item_size
+from ...schema.fields import GRAPHS, NOWHERE, Field, Schema
 from ...schema.sampled import SEEDS
-from ...sources.columnar.columns import Columns, Deferred
+from ...sources.columnar.columns import Columns
+from ...sources.columnar.narrow import new_column
+from ...sources.columnar.widen import CODE, RAW, join_runs
 from .runner import index_error
-from .trim_kernel import ADDRESS, AXIS, TARGET, cut
+from .trim_kernel import AXIS, END, FIRST, TARGET, cut, select_rows
 
 _ADVICE = "choose an over_size_strategy that trims them; even then a graph keeps one node, and all its seeds"
 
@@ -27,15 +31,13 @@ class Trimmer:
 
     def __init__(self, schema: Schema, budget: Budget, how: OverSizeStrategy) -> None:
         self.schema, self.budget = schema, budget
-        #: For each link: its field, and its lane and element there.
-        self._places, links = [], []
+        #: Each link's field.
+        self._fields, links = [], []
         for number, field in enumerate(schema.fields):
-            across, width = math.prod(field.inner), field.targets and numpy_dtype(field.dtype).itemsize
-            for at, target in enumerate(field.targets):
-                if target not in (GRAPHS, NOWHERE):
-                    self._places.append((number, *divmod(at, across)))
-                    links.append((field.axis, field.unit, target, 0, across, width))
-        self._links = np.array(links, dtype=np.int64).reshape(-1, 6)
+            for target in (target for target in field.targets if target not in (GRAPHS, NOWHERE)):
+                self._fields.append(number)
+                links.append((field.axis, target, 0, 0))
+        self._links = np.array(links, dtype=np.int64).reshape(-1, 4)
         axes = range(len(schema.axes))
         self._seeds = [n for n, field in enumerate(schema.fields) if field.name == SEEDS and field.axis != GRAPHS]
         nodes, linking = ([at for at in axes if schema.axes[at].links == links] for links in (False, True))
@@ -43,51 +45,117 @@ class Trimmer:
         self._anchors = np.array(sorted(nodes, key=lambda at: (at not in named, -budget.capacity[at])), dtype=np.int64)
         self._ends = np.array([self._find_ends(axis) for axis in axes], dtype=np.int64).reshape(-1, 2)
         phases = [(axis, {axis}) for axis in nodes if how.trims_nodes]
-        phases += [(axis, {axis} if how.trims_edges else self._nodes_under(axis)) for axis in linking]
-        rows = [[axis, *(at in candidates for at in axes)] for axis, candidates in phases]
-        self._phases = np.array(rows, dtype=np.int64).reshape(-1, len(axes) + 1)
+        phases += [(axis, {axis} if how.trims_edges else self._under(axis, False) & set(nodes)) for axis in linking]
+        rows = [
+            [axis, *(at in group for group in (chosen, self._under(axis, True)) for at in axes)]
+            for axis, chosen in phases
+        ]
+        self._phases = np.array(rows, dtype=np.int64).reshape(-1, 2 * len(axes) + 1)
 
     def trim(self, columns: Columns, names: np.ndarray, seed: int) -> Columns:
-        """A trimmed copy of columns that hold just one batch's graphs, in one part."""
-        fields, starts = self.schema.fields, columns.starts
-        values = [column.write() if isinstance(column, Deferred) else column for column in columns.parts[0]]
-        values = [value.clone() if field.targets else value for field, value in zip(fields, values)]
-        links = self._links.copy()
-        for link, (number, lane, element) in zip(links, self._places):
-            tensor, (across, width) = values[number], link[-2:].tolist()
-            link[ADDRESS] = tensor.data_ptr() + (lane * tensor.size(fields[number].dim) * across + element) * width
-        totals = starts[-1].tolist()
-        safe = np.zeros(sum(totals) + 1, dtype=bool)
+        """A trimmed copy of one batch's graphs. `columns` holds just those, and may be a view."""
+        fields, ids = self.schema.fields, np.arange(len(names))
+        starts = running_total(columns.sizes())
+        totals, base = [*starts[-1].tolist(), len(ids)], running_total(starts[-1])
+        if base[-1] >= 2**31:
+            raise self.budget.error(
+                name_graphs(names), starts[-1], "make smaller batches, as trimming counts in 32 bits"
+            )
+        links, counts = (
+            self._links.copy(),
+            running_total([totals[fields[n].axis] * fields[n].unit for n in self._fields]),
+        )
+        links[:, FIRST], links[:, END] = counts[:-1], counts[1:]
+        aims = self._read_links(columns, names, links, starts + base[:-1])
+        safe = np.zeros(base[-1], dtype=np.uint8)
         for number in self._seeds:
-            first = sum(totals[: fields[number].axis])
-            safe[first : first + len(values[number])] = values[number].cpu().numpy()
-        kept, new_starts = np.empty(len(safe), dtype=np.int64), np.empty_like(starts)
-        settings = self._ends.copy(), self._phases, self._anchors, self.budget.capacity
+            safe[base[fields[number].axis] : base[fields[number].axis + 1]] = columns.gather(number, ids).cpu().numpy()
+        (time, kept), new_starts = np.empty((2, base[-1] + 1), dtype=np.uint32), np.empty_like(starts)
+        settings = self._ends, self._phases, self._anchors, self.budget.capacity
         # A sampler lists nodes hop by hop, and the farthest matter least.
-        fault = cut(links, *settings, starts, safe, bool(self._seeds), new_state(seed), kept, new_starts)
-        if fault >= 0:
-            graph, place = divmod(fault, len(links))
-            raise index_error(columns, self._places[place][0], graph, names[graph])
+        cut(links, aims, *settings, starts, safe, bool(self._seeds), new_state(seed), time, kept, new_starts)
         if (new_starts[-1] > self.budget.capacity).any():
             raise self.budget.error(f"After trimming, {name_graphs(names)}", new_starts[-1], _ADVICE)
-        bounds = running_total(new_starts[-1]).tolist()
-        rows = [torch.from_numpy(kept[low:high]) for low, high in zip(bounds, bounds[1:])]
+
+        bounds, totals = running_total(new_starts[-1]).tolist(), [*new_starts[-1].tolist(), len(ids)]
+        values: list[Tensor | list[object]] = []
+        indices = aims.view(np.int32)
         for number, field in enumerate(fields):
-            if field.axis != GRAPHS:
-                values[number] = values[number].index_select(field.dim, rows[field.axis].to(values[number].device))
+            if field.axis == GRAPHS:
+                value = columns.values(number, ids)
+            elif _is_lanes(field):
+                lanes = indices[: totals[field.axis] * field.width].reshape(field.shape(totals[field.axis]))
+                indices = indices[lanes.size :]
+                values.append(torch.from_numpy(lanes).to(min(field.dtype, torch.int32, key=item_size)))
+                continue
+            else:
+                rows = kept[bounds[field.axis] : bounds[field.axis + 1]]
+                value = _select(columns, number, starts[:, field.axis].copy(), new_starts[:, field.axis].copy(), rows)
+            for component in _components(field, value):
+                component.copy_(torch.from_numpy(indices[: len(component)]))
+                indices = indices[len(component) :]
+            values.append(value)
         return Columns(self.schema, [values], new_starts)
+
+    def _read_links(self, columns: Columns, names: np.ndarray, links: np.ndarray, firsts: np.ndarray) -> np.ndarray:
+        """The rows that the links point at, where `firsts` has each graph's first row on each axis."""
+        ids, aims = np.arange(len(names)), np.empty(links[-1, END] if len(links) else 0, dtype=np.uint32)
+        places, address = iter(links.tolist()), aims.ctypes.data
+        for number in dict.fromkeys(self._fields):
+            field, source, at = self.schema.fields[number], columns, number
+            if not _is_lanes(field):
+                lanes = torch.stack(_components(field, columns.gather(number, ids))).long()
+                lanes_field = replace(field, dtype=torch.int64, outer=(len(lanes),), inner=())
+                source, at = Columns.of_sizes(replace(self.schema, fields=(lanes_field,)), [lanes], columns.sizes()), 0
+            runs = source.runs(at, ids, torch.int32, shifts=True)
+            assert runs is not None
+            for lane, (_, target, first, _) in zip(range(self._fields.count(number)), places):
+                bad = join_runs(runs, lane, 4, address + 4 * first, firsts[:, target].copy())
+                if bad >= 0:
+                    raise index_error(columns, number, bad, names[bad])
+        return aims
 
     def _find_ends(self, axis: int) -> list[int]:
         own = np.flatnonzero(self._links[:, AXIS] == axis).tolist()
-        main = [at for at in own if self.schema.fields[self._places[at][0]].name == "edge_index"] or own
+        main = [at for at in own if self.schema.fields[self._fields[at]].name == "edge_index"] or own
         alike = len(set(self._links[main, TARGET])) == 1
         return main if len(main) == 2 and (self.schema.axes[axis].kind == EDGE or alike) else [-1, -1]
 
-    def _nodes_under(self, axis: int) -> set[int]:
-        """The axes whose rows `axis` links, directly or through other links."""
+    def _under(self, axis: int, through_nodes: bool) -> set[int]:
+        """An axis and those whose rows it points at, directly or through other links."""
         reached, pending = set(), [axis]
         while pending:
             reached.add(here := pending.pop())
-            if self.schema.axes[here].links:
+            if through_nodes or self.schema.axes[here].links:
                 pending += set(self._links[self._links[:, AXIS] == here, TARGET].tolist()) - reached
-        return {each for each in reached if not self.schema.axes[each].links}
+        return reached
+
+
+def _is_lanes(field: Field) -> bool:
+    """Whether it is nothing but links, one to a lane, as `edge_index` is."""
+    return bool(field.targets) and not field.inner and field.axis != GRAPHS and min(field.targets) >= 0
+
+
+def _components(field: Field, value: object) -> list[Tensor]:
+    return (
+        [view for target, view in field.components(value) if target != GRAPHS]
+        if isinstance(value, Tensor) and field.targets
+        else []
+    )
+
+
+def _select(columns: Columns, number: int, starts: np.ndarray, new_starts: np.ndarray, kept: np.ndarray) -> Tensor:
+    """The `kept` rows of one field, which count through all the graphs."""
+    field, ids = columns.schema.fields[number], np.arange(len(columns))
+    runs = columns.runs(number, ids, field.dtype)
+    if runs is None:
+        whole = columns.gather(number, ids)
+        return whole.index_select(field.dim, torch.from_numpy(kept.astype(np.int64)).to(whole.device))
+    if (runs[CODE] != RAW).any():
+        wide = Columns.of_sizes(
+            replace(columns.schema, fields=(field,)), [columns.gather(number, ids)], columns.sizes()
+        )
+        return _select(wide, 0, starts, new_starts, kept)
+    column, size = new_column(field.shape(len(kept)), field.dtype), math.prod(field.inner) * item_size(field.dtype)
+    select_rows(runs, math.prod(field.outer), size, starts, new_starts, kept, column.data_ptr())
+    return column

@@ -1,36 +1,61 @@
 """The kernel that decides which rows a trimmed batch keeps.
 
-The rows of all axes are numbered end to end. Each candidate draws a time of removal, and a row that points
+The rows of all axes are numbered end to end. Each candidate gets a time of removal, and a row that points
 at another goes no later than that one does. Trimming takes the earliest moment at which an axis fits.
+An edge's time is a hash of its two ends, so its reverse has the same time without being looked for.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from ...intrinsics import load, store
-from ...jit import allocating_kernel, allocating_subroutine
+from ...intrinsics import copy, load, store
+from ...jit import allocating_kernel, allocating_subroutine, kernel, subroutine
 from ...planning.rng import draw
+from ...sources.columnar.widen import ADDRESS, STRIDE
 
 #: The columns of `links`. A link is one component of an index field, such as the sources of the edges.
-AXIS, UNIT, TARGET, ADDRESS, STRIDE, WIDTH = range(6)
-_NEVER = 2**62
+#: `aims[FIRST:END]` has the row that it points at from each row of its axis.
+AXIS, TARGET, FIRST, END = range(4)
+_NEVER = 2**32 - 1
+#: Linking rows draw one of `2**_BITS` times. Those that tie at the last moment draw again.
+_BITS = 10
+
+
+@subroutine
+def _hash(one: int, other: int, salt: int) -> np.uint32:
+    """The same for either order. It keeps to 32 bits, so that a loop over it becomes vector code."""
+    word = np.uint32
+    bits = word(word(min(one, other) * word(0x9E3779B1) + word(salt)) ^ word(max(one, other) * word(0x85EBCA6B)))
+    bits = word(word(bits ^ (bits >> word(16))) * word(0x7FEB352D))
+    return word(word(bits ^ (bits >> word(15))) * word(0x846CA68B))
 
 
 @allocating_subroutine
-def _ranks(count: int, state: np.ndarray) -> np.ndarray:
-    ranks = np.empty(count, np.int64)
-    for at in range(count):
-        other = draw(state, at + 1)
-        ranks[at] = ranks[other]
-        ranks[other] = at
-    return ranks
+def _aims(aims: np.ndarray, links: np.ndarray, link: int) -> np.ndarray:
+    return aims[links[link, FIRST] : links[link, END]]
 
 
-@allocating_subroutine
-def _mix(one: int, other: int) -> int:
-    bits = (one * 0x2545F4914F6CDD1D + other) * 0x369DEA0F31A53F85
-    return (bits ^ (bits >> 29)) * 0x2545F4914F6CDD1D >> 20
+@subroutine
+def _set(values: np.ndarray, value: int) -> None:
+    for at in range(len(values)):
+        values[at] = value
+
+
+@subroutine
+def _count(values: np.ndarray, value: int) -> int:
+    count = np.uint32(0)
+    for at in range(len(values)):
+        count = np.uint32(count + np.uint32(values[at] == np.uint32(value)))
+    return int(np.int64(count))
+
+
+@subroutine
+def _total(flags: np.ndarray) -> np.int64:
+    total = np.int64(0)
+    for at in range(len(flags)):
+        total += np.int64(flags[at])
+    return total
 
 
 @allocating_subroutine
@@ -40,106 +65,157 @@ def _protect(
     starts: np.ndarray,
     capacity: np.ndarray,
     anchors: np.ndarray,
-    source: np.ndarray,
-    target: np.ndarray,
+    links: np.ndarray,
+    aims: np.ndarray,
     state: np.ndarray,
 ) -> None:
     """Add to the seeds: what a graph-level index names, a node of each graph, and all that those point at."""
-    for at in range(len(source)):
-        safe[target[at]] |= source[at] == len(safe) - 1
+    for link in range(len(links)):
+        if links[link, AXIS] < 0:
+            for row in _aims(aims, links, link):
+                safe[row] = 1
     graphs = len(starts) - 1
     for graph in range(graphs):
         anchored = False
         for axis in anchors:
-            low, high, has = base[axis] + starts[graph, axis], base[axis] + starts[graph + 1, axis], False
-            for row in range(low, high):
-                has |= safe[row]
+            low, high = base[axis] + starts[graph, axis], base[axis] + starts[graph + 1, axis]
+            has = bool(_total(safe[low:high]))
             # Each type keeps a node of each graph too, if it has the room.
             if high > low and not has and (capacity[axis] >= graphs or not anchored):
-                has = safe[low + draw(state, high - low)] = True
+                safe[low + draw(state, high - low)], has = 1, True
             anchored |= has
     grown = True
     while grown:
         grown = False
-        for at in range(len(source)):
-            if safe[source[at]] and not safe[target[at]]:
-                grown = safe[target[at]] = True
+        for link in range(len(links)):
+            axis = links[link, AXIS]
+            if axis >= 0 and _total(safe[base[axis] : base[axis + 1]]):
+                for at, row in enumerate(_aims(aims, links, link)):
+                    if safe[base[axis] + at] and not safe[row]:
+                        safe[row], grown = 1, True
 
 
 @allocating_subroutine
-def _time_edges(
-    time: np.ndarray,
-    axis: int,
-    base: np.ndarray,
-    starts: np.ndarray,
-    ends: np.ndarray,
-    target: np.ndarray,
-    state: np.ndarray,
+def _follow(
+    values: np.ndarray, changed: np.ndarray, among: np.ndarray, base: np.ndarray, links: np.ndarray, aims: np.ndarray
 ) -> None:
-    """Give an edge and its reverse one time, also across a type and its mirror image."""
-    count, mirror, signature = base[axis + 1] - base[axis], -1, 0
-    for at in range(count):
-        signature += _mix(target[ends[axis, 0] + at], target[ends[axis, 1] + at])
-    for other in range(len(ends)):
-        if other != axis and ends[other, 0] >= 0 and base[other + 1] - base[other] == count:
-            reverse = 0
-            for at in range(count):
-                reverse += _mix(target[ends[other, 1] + at], target[ends[other, 0] + at])
-            mirror = other if reverse == signature else mirror
-    ranks, most = _ranks(count * (1 + (mirror >= 0)), state), 0
-    for graph in range(len(starts) - 1):
-        most = max(most, starts[graph + 1, axis] - starts[graph, axis])
-    # For one graph at a time, so that it stays in the cache: a hash table by an edge's two ends. Each entry
-    # heads, for each direction, a stack of the edges that still lack a reverse.
-    table, below, used = np.empty((4 * most + 8, 4), np.int64), np.empty(len(time), np.int64), 0
-    for graph in range(len(starts) - 1):
-        size = 8
-        while size < 2 * (starts[graph + 1, axis] - starts[graph, axis]):
-            size *= 2
-        for slot in range(size):
-            table[slot, 0] = -1
-        for each in (axis, mirror):
-            for at in range(starts[graph, each], starts[graph + 1, each] if each >= 0 else 0):
-                row, one, other = base[each] + at, target[ends[each, 0] + at], target[ends[each, 1] + at]
-                low, high, way = min(one, other), max(one, other), 2 + (one < other)
-                slot = _mix(low, high) & (size - 1)
-                while table[slot, 0] >= 0 and (table[slot, 0] != low or table[slot, 1] != high):
-                    slot = (slot + 1) & (size - 1)
-                if table[slot, 0] < 0:
-                    table[slot, 0], table[slot, 1], table[slot, 2], table[slot, 3] = low, high, -1, -1
-                back = way if one == other and each == mirror else 5 - way
-                if table[slot, back] >= 0:
-                    time[row], table[slot, back] = time[table[slot, back]], below[table[slot, back]]
-                else:
-                    time[row], below[row], table[slot, way] = ranks[used], table[slot, way], row
-                    used += 1
+    """Lower each value on the axes `among` to that of any row that it points at, starting from the `changed` axes."""
+    pending, theirs = True, np.empty(2048, values.dtype)
+    while pending:
+        pending = False
+        for target in range(len(changed)):
+            if not changed[target]:
+                continue
+            changed[target] = 0
+            for link in range(len(links)):
+                axis = links[link, AXIS]
+                if links[link, TARGET] == target and axis >= 0 and among[axis]:
+                    own, rows, moved = values[base[axis] : base[axis + 1]], _aims(aims, links, link), False
+                    for low in range(0, len(rows), len(theirs)):  # In two loops, of which the second is vector code.
+                        mine, some = own[low : low + len(theirs)], rows[low : low + len(theirs)]
+                        for at in range(len(some)):
+                            theirs[at] = values[some[at]]
+                        for at in range(len(some)):
+                            moved |= theirs[at] < mine[at]
+                            mine[at] = min(mine[at], theirs[at])
+                    changed[axis] |= moved
+                    pending |= moved
 
 
 @allocating_subroutine
-def _remove(
-    alive: np.ndarray, time: np.ndarray, low: int, high: int, excess: int, source: np.ndarray, target: np.ndarray
-) -> None:
-    """Remove rows in order of time, until `excess` of the rows from `low` to `high` are gone."""
-    moved = True
-    while moved:
-        moved = False
-        for at in range(len(source)):
-            if time[target[at]] < time[source[at]]:
-                time[source[at]], moved = time[target[at]], True
-    gone, moment = np.zeros(len(time), np.int64), -1
-    for row in range(low, high):
-        if alive[row] and time[row] < _NEVER:
-            gone[time[row]] += 1
-    while excess > 0 and moment + 1 < len(gone):
-        moment += 1
+def _mirror(axis: int, ends: np.ndarray, links: np.ndarray, aims: np.ndarray) -> int:
+    """The axis that has just the reverses of this one's edges, or -1."""
+    for other in range(len(ends) if ends[axis, 0] >= 0 else 0):
+        if other == axis or ends[other, 0] < 0 or links[ends[axis, 0], TARGET] != links[ends[other, 1], TARGET]:
+            continue
+        one, two = _aims(aims, links, ends[axis, 0]), _aims(aims, links, ends[axis, 1])
+        back, forth, balance = _aims(aims, links, ends[other, 1]), _aims(aims, links, ends[other, 0]), np.int64(0)
+        if len(back) == len(one):
+            for at in range(len(one)):
+                balance += np.int64(_hash(one[at], two[at], one[at])) - np.int64(_hash(back[at], forth[at], back[at]))
+            if balance == 0:
+                return other
+    return -1
+
+
+@allocating_subroutine
+def _moment(time: np.ndarray, alive: np.ndarray, times: int, excess: int) -> tuple[int, int]:
+    """The first time by which `excess` rows are gone, and how many of them are left to go at that time."""
+    gone = np.zeros(times + 1, np.int32)
+    for at in range(len(time)):
+        gone[min(time[at], np.uint32(times))] += alive[at]
+    for moment in range(times):
+        if gone[moment] >= excess:
+            return moment, excess
         excess -= gone[moment]
-    for row in range(len(alive)):
-        alive[row] &= time[row] > moment
+    return times, excess
+
+
+@subroutine
+def _remove(time: np.ndarray, alive: np.ndarray, end: int) -> None:
+    for at in range(len(time)):
+        alive[at] &= time[at] >= np.uint32(end)
+
+
+@allocating_subroutine
+def _ties(time: np.ndarray, moment: int, one: np.ndarray, other: np.ndarray, salt: int) -> np.ndarray:
+    """The rows whose time is `moment`, with a finer one. The k-th of parallel edges shares it with the k-th reverse."""
+    size, found = 4 * _count(time, moment) + 1, 0
+    ties, seen = np.empty((size // 4, 2), np.int64), np.zeros((size, 2), np.int64)
+    for low in range(0, len(time), 64):  # Few blocks hold one, and counting is vector code.
+        for at in range(low, min(low + 64, len(time)) if _count(time[low : low + 64], moment) else 0):
+            if time[at] != moment:
+                continue
+            key, slot = (np.int64(one[at]) << 32) + np.int64(other[at]), _hash(one[at], other[at], ~salt) % size
+            while seen[slot, 1] and seen[slot, 0] != key:
+                slot = (slot + 1) % size
+            seen[slot, 0], seen[slot, 1] = key, seen[slot, 1] + 1
+            ties[found, 0], ties[found, 1] = at, _hash(one[at], other[at], salt + seen[slot, 1] * 0x61C88647)
+            found += 1
+    return ties
+
+
+@allocating_subroutine
+def _cut_links(
+    axis: int,
+    excess: int,
+    time: np.ndarray,
+    alive: np.ndarray,
+    safe: np.ndarray,
+    changed: np.ndarray,
+    base: np.ndarray,
+    ends: np.ndarray,
+    links: np.ndarray,
+    aims: np.ndarray,
+    salt: int,
+) -> None:
+    """Remove `excess` edges, each with its reverse, also from a type that mirrors theirs."""
+    moment = last = 0
+    for each in (axis, _mirror(axis, ends, links, aims)):
+        if each < 0:
+            return
+        one, other = _aims(aims, links, ends[each, 0]), _aims(aims, links, ends[each, 1])
+        low, high = base[each], base[each + 1]
+        own, left, kept = time[low:high], alive[low:high], safe[low:high]
+        for at in range(len(own)):
+            own[at] = (_hash(one[at], other[at], salt) >> np.uint32(32 - _BITS)) | (np.uint32(kept[at]) << _BITS)
+        if each == axis:
+            moment, excess = _moment(own, left, 1 << _BITS, excess)
+        _remove(own, left, moment)
+        ties, changed[each] = _ties(own, moment if moment < 1 << _BITS else _NEVER, one, other, salt), 1
+        for bit in range(31 if each == axis else -1, -1, -1):
+            gone = 0
+            for at in range(len(ties)):
+                gone += np.int64(left[ties[at, 0]]) * (ties[at, 1] < last + (1 << bit))
+            last += (gone < excess) << bit
+        for at in range(len(ties)):
+            left[ties[at, 0]] &= ties[at, 1] > last
 
 
 @allocating_kernel
 def cut(
     links: np.ndarray,
+    aims: np.ndarray,
     ends: np.ndarray,
     phases: np.ndarray,
     anchors: np.ndarray,
@@ -148,84 +224,104 @@ def cut(
     safe: np.ndarray,
     last_first: bool,
     state: np.ndarray,
+    time: np.ndarray,
     kept: np.ndarray,
     new_starts: np.ndarray,
-) -> int:
-    """Choose the rows to keep, and renumber in place the indices that point at them.
+) -> None:
+    """Choose the rows to keep. Each link's kept rows are moved up in `aims`, and become indices within their graph.
 
     Args:
         ends: For each axis of edges, its two links; otherwise -1.
-        phases: Each row is an axis to make fit, then for every axis whether its rows are candidates.
+        phases: Each is an axis to make fit; by axis, whether its rows are candidates; and whether it points there.
         anchors: The axes of which each graph keeps a row.
-        safe: For each row whether it is a seed, and one entry more, which stands for the graphs.
+        safe: For each row whether it is a seed.
         last_first: Whether nodes go from the last on, rather than at random.
+        time: Scratch space, with an entry for each row.
         kept, new_starts: Receive the rows that are left, axis after axis, and the graphs' offsets among them.
-
-    Returns:
-        -1, or if an index is out of range, its graph times the number of links, plus its link.
     """
-    graphs, axes, rows = len(starts) - 1, starts.shape[1], len(safe) - 1
-    base, first = np.zeros(axes + 1, np.int64), np.zeros(len(links) + 1, np.int64)
+    graphs, axes = len(starts) - 1, starts.shape[1]
+    base, changed, every = np.zeros(axes + 1, np.int64), np.zeros(axes, np.int64), np.zeros(axes, np.int64)
     for axis in range(axes):
-        base[axis + 1] = base[axis] + starts[graphs, axis]
-    for at in range(len(links)):
-        first[at + 1] = first[at] + (
-            graphs * links[at, UNIT] if links[at, AXIS] < 0 else starts[graphs, links[at, AXIS]]
-        )
-    source, target, owner = np.empty(first[-1], np.int64), np.empty(first[-1], np.int64), np.empty(first[-1], np.int64)
-    for at in range(len(links)):
-        axis, aim, row = links[at, AXIS], links[at, TARGET], 0
-        for graph in range(graphs):
-            while row < ((graph + 1) * links[at, UNIT] if axis < 0 else starts[graph + 1, axis]):
-                value = load(links[at, ADDRESS], row * links[at, STRIDE], links[at, WIDTH])
-                if not 0 <= value < starts[graph + 1, aim] - starts[graph, aim]:
-                    return graph * len(links) + at
-                owner[first[at] + row] = base[aim] + starts[graph, aim]
-                source[first[at] + row] = rows if axis < 0 else base[axis] + row
-                target[first[at] + row] = owner[first[at] + row] + value
-                row += 1
-    for axis in range(axes):
-        for end in range(2 if ends[axis, 0] >= 0 else 0):
-            ends[axis, end] = first[ends[axis, end]]
-    _protect(safe, base, starts, capacity, anchors, source, target, state)
-
-    alive, time = np.empty(rows + 1, np.bool_), np.empty(rows + 1, np.int64)
-    for row in range(rows + 1):
-        alive[row] = True
+        base[axis + 1], every[axis] = base[axis] + starts[graphs, axis], 1
+    _protect(safe, base, starts, capacity, anchors, links, aims, state)
+    alive = np.empty(len(safe), np.uint8)
+    _set(alive, 1)
     for phase in phases:
-        axis, excess = phase[0], -capacity[phase[0]]
-        for row in range(base[axis], base[axis + 1]):
-            excess += alive[row]
+        axis, candidates, among = phase[0], phase[1 : 1 + axes], phase[1 + axes :]
+        excess = _total(alive[base[axis] : base[axis + 1]]) - capacity[axis]
         if excess <= 0:
             continue
-        by_pairs, drawn = phase[1 + axis] and ends[axis, 0] >= 0, 0
-        for each in range(0 if by_pairs else axes):
-            drawn += phase[1 + each] * (base[each + 1] - base[each])
-        ranks = _ranks(drawn, state)
-        time[rows] = _NEVER
-        for each in range(axes):
-            for row in range(base[each], base[each + 1]):
-                time[row] = _NEVER
-                if phase[1 + each] and not by_pairs:
-                    drawn -= 1
-                    time[row] = drawn if last_first else ranks[drawn]
-        if by_pairs:
-            _time_edges(time, axis, base, starts, ends, target, state)
-        for row in range(rows):
-            time[row] = _NEVER if safe[row] else time[row]
-        _remove(alive, time, base[axis], base[axis + 1], excess, source, target)
+        if candidates[axis] and ends[axis, 0] >= 0:
+            _cut_links(axis, excess, time, alive, safe, changed, base, ends, links, aims, draw(state, 1 << 31))
+        else:
+            times = 0
+            for each in range(axes):
+                times += candidates[each] * (base[each + 1] - base[each])
+            ranks, drawn = np.empty(times, np.uint32), 0
+            for at in range(times):
+                other = np.uint32(at if last_first else draw(state, at + 1))
+                ranks[at] = ranks[other]
+                ranks[other] = times - 1 - at
+            for each in range(axes):
+                own, changed[each] = time[base[each] : base[each + 1]], candidates[each]
+                if candidates[each]:
+                    for at in range(len(own)):
+                        own[at] = _NEVER if safe[base[each] + at] else ranks[drawn + at]
+                    drawn += len(own)
+                elif among[each]:
+                    _set(own, _NEVER)
+            _follow(time, changed, among, base, links, aims)
+            moment, _ = _moment(time[base[axis] : base[axis + 1]], alive[base[axis] : base[axis + 1]], times, excess)
+            for each in range(axes):
+                changed[each] = candidates[each]
+                if candidates[each]:
+                    _remove(time[base[each] : base[each + 1]], alive[base[each] : base[each + 1]], moment + 1)
+        _follow(alive, changed, every, base, links, aims)
 
-    before, count = time, 0
+    count = np.uint64(0)
     for axis in range(axes):
-        left = count
+        every[axis] = count  # From here on, where each axis begins in `kept`.
         for graph in range(graphs):
-            new_starts[graph, axis] = count - left
-            for row in range(starts[graph, axis], starts[graph + 1, axis]):
-                before[base[axis] + row], kept[count] = count, row
-                count += alive[base[axis] + row]
-        new_starts[graphs, axis] = count - left
-    for at in range(len(links)):
-        for place in range(first[at], first[at + 1]):
-            value = before[target[place]] - before[owner[place]]
-            store(links[at, ADDRESS], (place - first[at]) * links[at, STRIDE], links[at, WIDTH], value)
-    return -1
+            new_starts[graph, axis], low = np.int64(count) - every[axis], starts[graph, axis]
+            left = alive[base[axis] + low : base[axis] + starts[graph + 1, axis]]
+            for at in range(len(left)):
+                kept[count] = low + at
+                count += np.uint64(left[at])
+        new_starts[graphs, axis] = np.int64(count) - every[axis]
+    for link in range(len(links)):
+        target = links[link, TARGET]
+        for graph in range(0 if changed[target] else graphs):
+            for at in range(new_starts[graph, target], new_starts[graph + 1, target]):
+                time[base[target] + kept[every[target] + at]] = at - new_starts[graph, target]
+        changed[target] = 1
+    place = 0
+    for link in range(len(links)):
+        axis, rows, to = links[link, AXIS], _aims(aims, links, link), aims[place:]
+        chosen = kept[every[axis] : every[axis] + new_starts[graphs, axis]]
+        for at in range(len(rows) if axis < 0 else 0):
+            to[at] = time[rows[at]]
+        for at in range(0 if axis < 0 else len(chosen)):
+            to[at] = time[rows[chosen[at]]]
+        place += len(rows) if axis < 0 else len(chosen)
+
+
+@kernel
+def select_rows(
+    runs: np.ndarray, lanes: int, size: int, starts: np.ndarray, new_starts: np.ndarray, kept: np.ndarray, to: int
+) -> None:
+    """Copy the `kept` rows, of `size` bytes each, out of some graphs' runs. The offsets are those of one axis."""
+    word = 8 if size % 8 == 0 else 4 if size % 4 == 0 else 1
+    for lane in range(lanes):
+        for graph in range(runs.shape[1]):
+            source = runs[ADDRESS, graph] + lane * runs[STRIDE, graph] - starts[graph] * size
+            rows = kept[new_starts[graph] : new_starts[graph + 1]]
+            if size == word:
+                for at in range(len(rows)):
+                    store(to, at, word, load(source, rows[at], word))
+            else:
+                first = 0
+                for at in range(1, len(rows) + 1):
+                    if at == len(rows) or rows[at] != rows[at - 1] + 1:  # Neighbours are copied together.
+                        copy(to + first * size, source + rows[first] * size, (at - first) * size)
+                        first = at
+            to += len(rows) * size

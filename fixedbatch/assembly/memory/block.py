@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data.data import BaseData
 
-from ...sources.nested.tensors import map_leaves, tensors_of
+from ...sources.nested.tensors import map_leaves
+from .shared import SharedBlock, is_packable
 
 _ALIGNMENT = 64
 
@@ -18,23 +19,23 @@ class Place(NamedTuple):
     end: int
     dtype: torch.dtype
     shape: tuple[int, ...]
+    #: Whether it is in the `SharedBlock` that it was assembled in.
+    lent: bool = False
 
     def view(self, block: Tensor) -> Tensor:
         return block[self.start : self.end].view(self.dtype).view(self.shape)
 
 
 class Packing:
-    """Lays out the host tensors of a graph that need no gradient. `skeleton` has a `Place` for each."""
+    """Lays out the host tensors of a graph that need no gradient. `skeleton` has a `Place` for each.
 
-    def __init__(self, graph: BaseData, reuse: bool = False) -> None:
-        self.size = 0
-        #: The block that the tensors are in already, if they were assembled in shared memory.
-        self.block: Tensor | None = None
+    Those that lie in `lender` stay there.
+    """
+
+    def __init__(self, graph: BaseData, lender: SharedBlock | None = None) -> None:
+        self.size, self._lender = 0, lender
         self._tensors: list[tuple[Tensor, Place]] = []
-        shared = [tensor for tensor in tensors_of(graph) if tensor.is_shared() and tensor.is_cpu] if reuse else []
-        if shared:
-            self.block = torch.empty(0, dtype=torch.uint8).set_(shared[0].untyped_storage())
-        self.skeleton = map_leaves(graph, self._place if self.block is None else self._find)
+        self.skeleton = map_leaves(graph, self._place)
 
     def write(self, block: Tensor) -> Tensor:
         """Copy the tensors into a `uint8` block of at least `size`, and return it."""
@@ -42,16 +43,13 @@ class Packing:
             place.view(block).copy_(tensor)
         return block
 
-    def _find(self, tensor: Tensor) -> Place | Tensor:
-        assert self.block is not None
-        start, size = tensor.data_ptr() - self.block.data_ptr(), tensor.numel() * tensor.element_size()
-        inside = tensor.is_cpu and tensor.is_contiguous() and 0 <= start <= len(self.block) - size
-        return Place(start, start + size, tensor.dtype, tuple(tensor.shape)) if inside else tensor
-
     def _place(self, tensor: Tensor) -> Place | Tensor:
-        if type(tensor) is not Tensor or not tensor.is_cpu or tensor.requires_grad or tensor.layout != torch.strided:
+        if not is_packable(tensor):
             return tensor
-        place = Place(self.size, self.size + tensor.numel() * tensor.element_size(), tensor.dtype, tuple(tensor.shape))
+        size, start = tensor.numel() * tensor.element_size(), self._lender.offset(tensor) if self._lender else None
+        if start is not None:
+            return Place(start, start + size, tensor.dtype, tuple(tensor.shape), lent=True)
+        place = Place(self.size, self.size + size, tensor.dtype, tuple(tensor.shape))
         self.size = place.end + -place.end % _ALIGNMENT
         self._tensors.append((tensor, place))
         return place
@@ -60,8 +58,3 @@ class Packing:
 def unpack(skeleton: BaseData, block: Tensor) -> BaseData:
     """The graph again, with tensors that are views of `block`."""
     return map_leaves(skeleton, lambda place: place.view(block), Place)
-
-
-def shared_block(size: int) -> Tensor:
-    """Uninitialized shared memory. The public `share_memory_` would first copy what is there."""
-    return torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(size))

@@ -17,16 +17,19 @@ from torch.utils.data import get_worker_info
 
 from ...planning.plan import running_total
 from ...schema.dtypes import SHARED, numpy_dtype
-from .block import Place, shared_block
-from .transport import SHARED_BYTES
+from .shared import SharedBlock
+from .transport import INLINE_BYTES
 
 #: The batch in use, the one being made, and two that a prefetcher may hold.
 _MOST_FRAMES = 4
+#: A worker's batches also wait in a queue.
+_MOST_SHARED_FRAMES = 8
 _ALIGNMENT = 64
 
 
 class _Frame:
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, block: SharedBlock | None) -> None:
+        self.block = block
         self.arrays: list[np.ndarray] = [np.empty(0)] * count
         self.table = np.zeros((count, 2), dtype=np.int64)
 
@@ -44,7 +47,8 @@ class Buffers:
         self._dtypes = list(map(numpy_dtype, dtypes))
         self._recast = [(at, dtype) for at, dtype in enumerate(dtypes) if dtype not in SHARED]
         self._bytes = [math.prod(shape) * dtype.itemsize for shape, dtype in zip(shapes, self._dtypes)]
-        self._total = sum(self._bytes) * repeats
+        self.size = sum(self._bytes) * repeats
+        self._starts = running_total([size * repeats + _ALIGNMENT for size in self._bytes]).tolist()
         self._largest = int(np.argmax(self._bytes)) if shapes else 0
         self._frames: list[_Frame] = []
         self._idle: list[int] = []
@@ -57,38 +61,30 @@ class Buffers:
         """Uninitialized tensors, and for each its address and its bytes for one repeat."""
         if not self._shapes:
             return [], np.zeros((0, 2), dtype=np.int64)
-        if self._total >= SHARED_BYTES and get_worker_info() is not None:
-            return self._lend_shared()
+        shared = self.size > INLINE_BYTES and get_worker_info() is not None
         with self._lock:
             for frame in self._frames:
-                references = frame.references()
-                if references[self._largest] == self._idle[0]:
+                if frame.block or shared:
+                    if shared and frame.block and frame.block.is_back and frame.references() == self._idle:
+                        break
+                elif (references := frame.references())[self._largest] == self._idle[0]:
                     if references != self._idle:
                         self._allocate(frame, [at for at, count in enumerate(references) if count != self._idle[0]])
                     break
             else:
-                frame = _Frame(len(self._shapes))
+                frame = _Frame(len(self._shapes), SharedBlock(self._starts[-1]) if shared else None)
                 self._allocate(frame, range(len(self._shapes)))
-                self._frames, self._idle = [*self._frames[1 - _MOST_FRAMES :], frame], frame.references()
+                most = _MOST_SHARED_FRAMES if shared else _MOST_FRAMES
+                self._frames, self._idle = [*self._frames[1 - most :], frame], frame.references()
             tensors = list(map(torch.from_numpy, frame.arrays))
         for at, dtype in self._recast:
             tensors[at] = tensors[at].view(dtype)
         return tensors, frame.table
 
-    def _lend_shared(self) -> tuple[list[torch.Tensor], np.ndarray]:
-        """Views of one new block of shared memory, which a worker sends as it is."""
-        _, dtypes, repeats = self._arguments
-        starts = running_total([size * repeats + -size * repeats % _ALIGNMENT for size in self._bytes]).tolist()
-        block = shared_block(starts[-1])
-        places = zip(starts, self._bytes, dtypes, self._shapes)
-        tensors = [
-            Place(start, start + size * repeats, dtype, shape).view(block) for start, size, dtype, shape in places
-        ]
-        return tensors, np.array([(block.data_ptr() + start, size) for start, size in zip(starts, self._bytes)])
-
     def _allocate(self, frame: _Frame, places: Sequence[int]) -> None:
         for at in places:
-            raw = np.empty(self._bytes[at] * self._arguments[2] + _ALIGNMENT, dtype=np.uint8)
+            low, high = self._starts[at : at + 2]
+            raw = frame.block.array[low:high] if frame.block else np.empty(high - low, dtype=np.uint8)
             address = raw.ctypes.data
             skip = -address % _ALIGNMENT
             frame.arrays[at] = np.ndarray(self._shapes[at], self._dtypes[at], raw, skip)

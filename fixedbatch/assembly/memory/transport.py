@@ -17,32 +17,33 @@ from torch.utils.data import get_worker_info
 from torch_geometric.data import Batch
 
 from ...sources.formats.convert import library_of
-from ...sources.nested.tensors import bytes_of, map_leaves
+from ...sources.nested.tensors import bytes_of, map_leaves, tensors_of
 from ...sources.nested.tree import map_fields
-from .block import Packing, Place, shared_block
+from .block import Packing, Place
+from .shared import SharedBlock, borrow, shared_bytes
 
-#: Up to this size, the pipe is quicker than setting up shared memory.
-_INLINE_BYTES = 1 << 18
-#: A worker assembles a batch of this size in shared memory, and a tensor of this size stays there.
+#: Up to this size, the pipe is quicker than shared memory. A worker assembles a larger batch there.
+INLINE_BYTES = 1 << 18
+#: A tensor of this size stays in shared memory.
 SHARED_BYTES = 1 << 22
 
 
 def reduce_for_worker(batch: Batch) -> tuple[Callable[..., Batch], tuple[object, ...]]:
-    packing = Packing(batch, reuse=True)
-    block: Tensor | np.ndarray | None = packing.block
-    if block is None and packing.size <= _INLINE_BYTES:
-        block = packing.write(torch.zeros(packing.size, dtype=torch.uint8)).numpy()
-    elif block is None:
-        block = packing.write(shared_block(packing.size))
-    return _arrive, (pickle.dumps(packing.skeleton), block)
+    lender = SharedBlock.holding(tensors_of(batch))
+    packing = Packing(batch, lender)
+    if packing.size <= INLINE_BYTES:
+        block: Tensor | np.ndarray = packing.write(torch.zeros(packing.size, dtype=torch.uint8)).numpy()
+    else:
+        block = packing.write(shared_bytes(packing.size))
+    return _arrive, (pickle.dumps(packing.skeleton), block, lender and lender.lend())
 
 
-def _arrive(skeleton: bytes, block: Tensor | np.ndarray) -> Batch:
-    raw = block if isinstance(block, np.ndarray) else block.numpy()
+def _arrive(skeleton: bytes, block: Tensor | np.ndarray, lent: Tensor | None) -> Batch:
+    blocks = [block if isinstance(block, np.ndarray) else block.numpy(), *([] if lent is None else [borrow(lent)])]
 
     def take(place: Place) -> torch.Tensor:
         # Through NumPy, each tensor gets a storage of its own, as `torch.save` and autograd expect.
-        piece = raw[place.start : place.end]
+        piece = blocks[place.lent][place.start : place.end]
         own = torch.from_numpy(piece) if len(piece) >= SHARED_BYTES else torch.tensor(piece)
         return own.view(place.dtype).view(place.shape) if len(piece) else torch.empty(place.shape, dtype=place.dtype)
 

@@ -10,7 +10,7 @@ from torch_geometric.data import Batch
 
 from ...planning.budget import Budget, spare_rows
 from ...schema import paths
-from ...schema.fields import OBJECT, Schema
+from ...schema.fields import CPU, OBJECT, Schema
 from ...schema.pyg import Attributes
 from ...sources.columnar.columns import Columns
 from ..kernel.program import check_dtype, write_program
@@ -46,23 +46,24 @@ class ExactAssembler:
             )
             for role, field, _, _ in self._written
         ]
-        outputs = np.array([(each.data_ptr(), each.numel() * each.element_size()) for each in written], dtype=np.int64)
-        tables = np.empty((1, 2 * len(rows) + 2, count + 1), dtype=np.int64)
+        sizes = [each.numel() * each.element_size() for each in written]
+        outputs = np.array([(each.data_ptr(), size) for each, size in zip(written, sizes)], dtype=np.int64)
+        tables = np.empty((1, 2 * len(rows) + 3, count + 1), dtype=np.int64)
         limits, bounds = np.array([rows, rows]), np.array([0, count])
-        foreign = self._runner.run(columns, ids, bounds, names, limits, outputs.reshape(-1, 2), tables)
+        foreign = self._runner.run(columns, ids, bounds, names, limits, outputs.reshape(-1, 2), tables, sum(sizes))
         assert foreign is not None
 
         attributes: Attributes = {store.key: {} for store in schema.stores}
         made = dict(zip(map(id, self._written), written))
         for output in self._outputs:
             _, field, _, number = output
-            value = made.get(id(output))
-            if value is None and self._fresh:
+            tensor = made.get(id(output))
+            if tensor is None and self._fresh:
                 value = columns.parts[0][number]
-            elif value is None or number in foreign:
-                value = columns.gather(number, ids)
-            elif field.device.type != "cpu":
-                value = value.to(field.device)
+            elif tensor is None or number in foreign:
+                value = columns.values(number, ids)
+            else:
+                value = tensor if field.device == CPU else tensor.to(field.device)
             paths.put(attributes[field.store], field.path, value)
         return stock_batch(schema, schema.fields, attributes, tables[0, : len(rows)])
 

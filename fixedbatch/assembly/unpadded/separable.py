@@ -11,6 +11,7 @@ from torch import Tensor
 from torch_geometric.data import Batch
 
 from ...schema import paths, pyg
+from ...schema.dtypes import numpy_dtype
 from ...schema.fields import CAT, NOWHERE, Field, Schema
 from ...schema.pyg import Attributes
 
@@ -19,9 +20,11 @@ def stock_batch(schema: Schema, fields: Sequence[Field], attributes: Attributes,
     """`offsets` are by axis, with the graphs last, and one longer than there are graphs."""
     slices: Attributes = {key: {} for key in attributes}
     steps: Attributes = {key: {} for key in attributes}
+    cuts: dict[tuple[int, int], Tensor] = {}
     for field in fields:
-        cuts = offsets[field.axis] if field.unit == 1 else offsets[field.axis] * field.unit
-        paths.put(slices[field.store], field.path, torch.from_numpy(cuts))
+        if (key := (field.axis, field.unit)) not in cuts:
+            cuts[key] = torch.from_numpy(offsets[field.axis] if field.unit == 1 else offsets[field.axis] * field.unit)
+        paths.put(slices[field.store], field.path, cuts[key])
         paths.put(steps[field.store], field.path, _increments(field, offsets) if field.targets else None)
     node_counts = {}
     for store in schema.stores:
@@ -41,8 +44,8 @@ def _blank(data_class: type) -> Batch:
 
 def _increments(field: Field, offsets: np.ndarray) -> Tensor:
     """What each graph's indices were shifted by, shaped to broadcast."""
+    if len(set(field.targets)) == 1 and field.targets[0] != NOWHERE:
+        return torch.from_numpy(offsets[field.targets[0], :-1].astype(numpy_dtype(field.dtype)))
     shifts = [offsets[0, :-1] * 0 if target == NOWHERE else offsets[target, :-1] for target in field.targets]
-    if len(set(field.targets)) == 1:
-        return torch.from_numpy(shifts[0]).to(field.dtype)
     shape = (*field.outer, 1, *field.inner) if field.form == CAT else field.inner
     return torch.from_numpy(np.stack(shifts, axis=1)).to(field.dtype).view(-1, *shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import Any, Callable, Collection, List, NamedTuple, Sequence
 
@@ -13,16 +14,31 @@ from torch_geometric.data.data import BaseData
 from ...jit import kernel
 from ...planning.plan import NO_IDS, running_total
 from ...schema import paths, pyg
-from ...schema.dtypes import numpy_dtype
+from ...schema.dtypes import item_size
 from ...schema.fields import CAT, GRAPHS, NUMBER, OBJECT, STACK, Field, Schema
 from ...schema.pyg import Attributes
+from .narrow import narrowed, new_column
+from .objects import compacted, entries
+from .widen import ADDRESS, CODE, COUNT, STRIDE, code_of, join_runs
 
 
 class Deferred(NamedTuple):
-    """A large column that is not yet copied together, so that it can be written straight into a batch."""
+    """A large column that torch has yet to compute, so that it can be written straight into a batch."""
 
     #: Takes `out=`, or makes the column.
     write: Callable[..., Tensor]
+
+
+class Scattered(NamedTuple):
+    """A column that is still its graphs' own tensors, so that they are copied only once, into the batch."""
+
+    pieces: list[Tensor]
+    #: For each, four numbers, of which the first are its address and its bytes from one lane to the next.
+    table: np.ndarray
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.pieces[0].dtype
 
 
 class Mapped(List[Any]):
@@ -33,7 +49,8 @@ class Columns:
     """The graphs of one or more parts, each of which has a column for every field of the schema.
 
     Attributes:
-        parts: For each part, the fields' columns: a contiguous tensor, or a list of objects.
+        parts: For each part, the fields' columns: a contiguous tensor, which may have a narrower dtype
+            than its field, a `Scattered`, a `Deferred`, a list of objects, or `Objects`.
         starts: Offsets by axis. A part of `n` graphs has `n + 1` rows here, from zero to its columns' lengths.
         part_rows: Where each part begins in `starts`, and where the last one ends.
         index: The row of `starts` for each graph. If it is empty, graph `i` has row `i`.
@@ -102,7 +119,7 @@ class Columns:
         weight = np.zeros(len(self.schema.axes) + 1, dtype=np.int64)
         for field in self.schema.fields:
             if field.form in (CAT, STACK):
-                weight[field.axis] += field.width * field.unit * numpy_dtype(field.dtype).itemsize
+                weight[field.axis] += field.width * field.unit * item_size(field.dtype)
         return self.sizes(ids) @ weight[:-1] + weight[-1]
 
     def select(self, ids: np.ndarray) -> Columns:
@@ -116,33 +133,72 @@ class Columns:
         parts = [type(part)(part[at] for at in fields) for part in self.parts]
         return Columns(schema, parts, np.ascontiguousarray(self.starts[:, axes]), self.part_rows, self.index)
 
-    def gather(self, number: int, ids: np.ndarray) -> Any:
-        """A copy of one field's rows for some graphs, made by torch, which keeps gradient and device."""
-        field, rows = self.schema.fields[number], self.rows(ids)
-        if len(self.parts) == 1:
-            return self._gather(field, self.parts[0][number], rows, rows)
-        part = np.searchsorted(self.part_rows, rows, side="right") - 1
-        local = rows - self.part_rows[part]
-        if field.form == OBJECT:
-            return [self.parts[p][number][at] for p, at in zip(part.tolist(), local.tolist())]
-        runs = np.split(np.arange(len(rows)), np.flatnonzero(np.diff(part)) + 1)
-        pieces = [self._gather(field, self.parts[part[r[0]] if len(r) else 0][number], rows[r], local[r]) for r in runs]
-        return torch.cat(pieces, field.dim)
+    def gather(self, number: int, ids: np.ndarray) -> Tensor:
+        """A copy of one field's rows for some graphs, in its own dtype, with any gradient and on its device."""
+        field = self.schema.fields[number]
+        runs = self.runs(number, ids, field.stored_dtype)
+        if runs is None:
+            return self._gather_by_torch(number, ids)
+        steps = len(ids) if field.axis == GRAPHS else int(self.loads(ids)[field.axis])
+        column, width = new_column(field.shape(steps), field.stored_dtype), item_size(field.stored_dtype)
+        for lane in range(lanes := math.prod(field.outer)):
+            join_runs(runs, lane, width, column.data_ptr() + lane * column.numel() // lanes * width, NO_IDS)
+        return column
 
-    def _gather(self, field: Field, column: Any, rows: np.ndarray, local: np.ndarray) -> Any:
-        if field.form == OBJECT:
-            return list(map(column.__getitem__, local.tolist()))
+    def objects(self, number: int, ids: np.ndarray) -> list[object]:
+        """One field's Python objects for some graphs. Containers and arrays are copies."""
+        if len(self.parts) == 1:
+            return entries([self.parts[0][number]], self.rows(ids))
+        part, local = self._locate(self.rows(ids))
+        return entries([self.parts[each][number] for each in part.tolist()], local)
+
+    def runs(self, number: int, ids: np.ndarray, to: torch.dtype, shifts: bool = False) -> np.ndarray | None:
+        """The table from which `join_runs` makes one field in the dtype `to`; `None` if only torch can read it."""
+        field, rows = self.schema.fields[number], self.rows(ids)
+        part, local = self._locate(rows)
+        span, runs = field.unit * math.prod(field.inner), np.empty((4, len(ids)), dtype=np.int64)
+        first, counts = self._steps(field, rows, local)
+        runs[COUNT] = counts * span
+        for each in np.unique(part).tolist() if len(self.parts) > 1 else [0]:
+            column, at = self.parts[each][number], part == each if len(self.parts) > 1 else slice(None)
+            if isinstance(column, Deferred):
+                column = self.parts[each][number] = column.write()
+            if isinstance(column, Scattered):
+                runs[:COUNT, at] = column.table[local[at], :2].T
+            elif is_plain(column):
+                runs[ADDRESS, at] = column.data_ptr() + first[at] * (span * column.element_size())
+                runs[STRIDE, at] = math.prod(column.shape[field.dim :]) * column.element_size()
+            else:
+                return None
+            runs[CODE, at] = code_of(column.dtype, to, shifts)
+        return runs
+
+    def _locate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's part, and its place there."""
+        part = self.part_rows.searchsorted(rows, side="right") - 1
+        return part, rows - self.part_rows[part]
+
+    def _steps(self, field: Field, rows: np.ndarray, local: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where some graphs begin along a field's axis, and how far they reach."""
         if field.axis == GRAPHS:
-            first, counts = local * field.unit, np.full(len(rows), field.unit)
-        else:
-            first = self.starts[rows, field.axis]
-            counts = self.starts[rows + 1, field.axis] - first
-        column = column.write() if isinstance(column, Deferred) else column
-        if len(rows) and (np.diff(rows) == 1).all():
-            run = column.narrow(field.dim, int(first[0]), int(counts.sum()))
-            return run.clone(memory_format=torch.contiguous_format)
-        wanted = np.repeat(first - running_total(counts)[:-1], counts) + np.arange(counts.sum())
-        return column.index_select(field.dim, torch.from_numpy(wanted).to(column.device))
+            return local, np.ones_like(local)
+        first = self.starts[rows, field.axis]
+        return first, self.starts[rows + 1, field.axis] - first
+
+    def _gather_by_torch(self, number: int, ids: np.ndarray) -> Tensor:
+        field, rows = self.schema.fields[number], self.rows(ids)
+        part, local = self._locate(rows)
+        first, counts = (steps * field.unit for steps in self._steps(field, rows, local))
+        pieces = []
+        for run in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(part)) + 1):
+            column = self.parts[part[run[0]] if len(run) else 0][number]
+            if isinstance(column, Scattered):
+                column = (torch.cat if field.form == CAT else torch.stack)(column.pieces, field.dim)
+            wanted = np.repeat(first[run] - running_total(counts[run])[:-1], counts[run]) + np.arange(counts[run].sum())
+            pieces.append(
+                column.index_select(field.dim, torch.from_numpy(wanted).to(column.device)).to(field.stored_dtype)
+            )
+        return pieces[0] if len(pieces) == 1 else torch.cat(pieces, field.dim)
 
     def is_just(self, ids: np.ndarray) -> bool:
         """Whether these columns are what `take(ids)` would make."""
@@ -150,25 +206,38 @@ class Columns:
 
     def take(self, ids: np.ndarray) -> Columns:
         """A compact copy of some graphs."""
-        values = [self.gather(number, ids) for number in range(len(self.schema.fields))]
+        values = [self.values(number, ids) for number in range(len(self.schema.fields))]
         return Columns.of_sizes(self.schema, values, self.sizes(ids))
 
+    def values(self, number: int, ids: np.ndarray) -> Tensor | list[object]:
+        return self.objects(number, ids) if self.schema.fields[number].form == OBJECT else self.gather(number, ids)
+
+    def narrowed(self) -> Columns:
+        """A compact copy of all the graphs, with each column in the smallest dtype that loses nothing."""
+        if any(getattr(column, "requires_grad", False) for part in self.parts for column in part):
+            return self  # A copy's gradient could be taken only once.
+        ids = np.arange(len(self))
+        wide = (self.values(number, ids) for number in range(len(self.schema.fields)))
+        values = [narrowed(column) if isinstance(column, Tensor) else compacted(column) for column in wide]
+        return Columns.of_sizes(self.schema, values, self.sizes())
+
     def graph(self, index: int, blank: dict[str, object]) -> BaseData:
-        """One graph, whose tensors are views of the columns."""
+        """One graph, which shares no tensor and no container with the columns."""
         row = int(self.index[index]) if len(self.index) else index
         part = int(np.searchsorted(self.part_rows, row, side="right")) - 1
         local = row - int(self.part_rows[part])
         first, end = [*self.starts[row].tolist(), local], [*self.starts[row + 1].tolist(), local + 1]
         attributes: Attributes = {store.key: {} for store in self.schema.stores}
         for field, column in zip(self.schema.fields, self.parts[part]):
-            if field.form == CAT:
-                rows = (end[field.axis] - first[field.axis]) * field.unit
-                value = column.narrow(field.dim, first[field.axis] * field.unit, rows)
+            if field.form == OBJECT:
+                (value,) = entries([column], np.array([local]))
+            elif field.form == NUMBER:
+                number = column[local].to(field.stored_dtype).item()
+                value = np.float64(number) if field.dtype == torch.float64 else number
             else:
-                value = column[local].item() if field.form == NUMBER else column[local]
-                value = np.float64(value) if (field.form, field.dtype) == (NUMBER, torch.float64) else value
-            if field.form in (CAT, STACK) and field.targets:
-                value = value.to(field.device)
+                low, high = first[field.axis] * field.unit, end[field.axis] * field.unit
+                view = column.narrow(field.dim, low, high - low) if field.form == CAT else column[local]
+                value = view.to(field.device, field.dtype, copy=True)
             if value is not None:
                 paths.put(attributes[field.store], field.path, value)
         for store in self.schema.stores:
@@ -176,6 +245,11 @@ class Columns:
             if store.nodes is not None and (store.stated or store.counted_by not in attributes[store.key]):
                 attributes[store.key]["num_nodes"] = end[store.nodes] - first[store.nodes]
         return pyg.new_graph(self.schema.data_class, blank, attributes)
+
+
+def is_plain(column: object) -> bool:
+    """Whether it is a tensor that a kernel may read."""
+    return isinstance(column, Tensor) and column.is_cpu and not column.requires_grad
 
 
 def blank_column(field: Field, graphs: int) -> Tensor | list[None]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Any, Sequence, cast
 
 import numpy as np
 from torch import Tensor
@@ -29,7 +29,8 @@ def conform(columns: Columns, schema: Schema) -> Columns:
         for field in schema.fields:
             at = numbers.get((field.store, field.path))
             value = blank_column(field, len(found.ids)) if at is None else part[at]
-            values.append(value.to(field.stored_dtype) if isinstance(value, Tensor) else value)
+            promoted = at is not None and columns.schema.fields[at].dtype != field.dtype  # Only numbers are.
+            values.append(cast(Tensor, value).to(field.stored_dtype) if promoted else value)
         parts.append(values)
     return Columns(schema, parts, np.concatenate(starts), columns.part_rows, columns.index)
 

@@ -7,12 +7,10 @@ from typing import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
-from torch import Tensor
 from torch_geometric.data import Dataset
 from torch_geometric.data.data import BaseData
 
 from ...schema import pyg
-from ..nested.tensors import map_leaves
 from .columns import Columns
 
 
@@ -26,8 +24,7 @@ class ColumnarDataset(Dataset):
         return len(self.columns)
 
     def get(self, idx: int) -> BaseData:
-        graph = self.columns.graph(int(idx), self._blank)
-        return map_leaves(graph, Tensor.clone) if self.columns.on_disk else graph
+        return self.columns.graph(int(idx), self._blank)
 
     def index_select(self, idx: slice | ArrayLike) -> ColumnarDataset:
         """As in PyG, but the selection is an array: a list of millions is large, and forked workers copy it."""

@@ -11,13 +11,15 @@ from torch_geometric.data.data import BaseData
 from torch_geometric.data.storage import BaseStorage
 
 from ...errors import SchemaError
+from ...planning.plan import NO_IDS
 from ...schema import paths, pyg
-from ...schema.fields import CAT, GRAPHS, NOWHERE, NUMBER, OBJECT, Field, Schema, Store
+from ...schema.fields import CAT, GRAPHS, NOWHERE, NUMBER, OBJECT, STACK, Field, Schema, Store
 from ...schema.measure import measure
 from ...schema.survey import Ids, ignored_keys, increments, node_counts, survey
 from ..formats.convert import adopt
 from .columns import Columns
 from .concat import concat, require
+from .recall import Recall, Trail
 
 MISMATCHES = (AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
@@ -26,8 +28,10 @@ class Reader:
     """Concatenates graphs field by field, checking them against a schema as cheaply as it can."""
 
     def __init__(self, schema: Schema, exclude: Collection[str], scanned: bool = False) -> None:
-        """If these very graphs were `scanned`, `__inc__` is called only for counts that nothing else gives."""
-        self.schema, self.exclude = schema, exclude
+        """If these very graphs were `scanned`, their tensors are recalled by their ids from one read to the next,
+        and `__inc__` is called only for counts that nothing else gives.
+        """
+        self.schema, self.exclude, self._scanned = schema, exclude, scanned
         counted = {NOWHERE, *(field.axis for field in schema.fields), *(store.nodes for store in schema.stores)}
         self._stores = [_StoreReader(schema, store, exclude) for store in schema.stores]
         self._asks = [
@@ -38,10 +42,15 @@ class Reader:
         ]
 
     def read(self, graphs: Sequence[BaseData], ids: Ids, defer: bool = False) -> Columns:
-        """The graphs as columns. `ids` names them in errors; `defer` allows `Deferred` columns."""
-        graphs = adopt(graphs)
+        """The graphs as columns. `ids` names them in errors; `defer` allows `Scattered` columns."""
+        given, graphs = graphs, adopt(graphs)
+        lasting = self._scanned and defer and graphs is given and len(graphs) > 1
         try:
-            return self.read_quickly(graphs, defer) if graphs else Columns.empty(self.schema)
+            return (
+                self.read_quickly(graphs, defer, np.asarray(ids, np.int64) if lasting else NO_IDS)
+                if graphs
+                else Columns.empty(self.schema)
+            )
         except MISMATCHES as error:
             cause = error
         # The quick checks only notice that something is wrong. The survey finds out what, and where.
@@ -62,7 +71,7 @@ class Reader:
         except MISMATCHES:
             return self.read(graphs, ids).sizes()
 
-    def read_quickly(self, graphs: Sequence[BaseData], defer: bool) -> Columns:
+    def read_quickly(self, graphs: Sequence[BaseData], defer: bool, ids: np.ndarray = NO_IDS) -> Columns:
         """Like `read`, but a graph that does not match raises any of `MISMATCHES`, unexplained."""
         schema = self.schema
         require(set(map(type, graphs)) == {schema.data_class})
@@ -70,8 +79,7 @@ class Reader:
         sizes: dict[int, list[int]] = {GRAPHS: [1] * len(graphs)}
         types = 0
         for reader in self._stores:
-            stores = pyg.stores_of_type(graphs, reader.store.key)
-            reader.read(stores, values, sizes, defer)
+            stores = reader.read(graphs, ids, values, sizes, defer)
             if reader.store.key is not None:
                 types += len([None for store in stores if store is not None])
         if len(self._stores) > 1 and types != pyg.count_types(graphs):
@@ -105,6 +113,8 @@ class _StoreReader:
         self.ignored = ignored_keys(store, exclude)
         self.keys = {field.path[0] for _, field in self.fields}
         self.counted = any(f.path == (store.counted_by,) and f.axis == store.nodes for _, f in self.fields)
+        self.trail = Trail()
+        self.recalls = {number: Recall() for number, field in self.fields if field.form in (CAT, STACK)}
         # What stands in for a graph that lacks this type.
         self.empty: dict[str, object] = {}
         for _, field in self.fields:
@@ -119,8 +129,24 @@ class _StoreReader:
         if self.store.nodes is not None and self.store.nodes not in sizes:
             sizes[self.store.nodes] = node_counts(stores, self.store.counted_by)
 
-    def read(self, stores: list[BaseStorage], values: list[Any], sizes: dict[int, list[int]], defer: bool) -> None:
+    def read(
+        self,
+        graphs: Sequence[BaseData],
+        ids: np.ndarray,
+        values: list[object],
+        sizes: dict[int, list[int]],
+        defer: bool,
+    ) -> list[BaseStorage]:
+        """Add this store's fields to `values` and its axes to `sizes`. Returns each graph's store."""
+        recalls = self.recalls if len(ids) else {}
+        known = not recalls or self.trail.warm(ids)
+        for recall in recalls.values():
+            recall.warm(ids)
+        stores = pyg.stores_of_type(graphs, self.store.key)
         held = pyg.contents(stores)
+        if not known:
+            owners = [graphs, [graph if store is None else store for graph, store in zip(graphs, stores)]]
+            self.trail.keep(ids, owners, [*([vars(each) for each in group] for group in owners), held])
         plain = set(map(len, held)) == {len(self.keys)}
         if not plain:
             found = set().union(*held)
@@ -137,9 +163,10 @@ class _StoreReader:
                 require(torch.can_cast(torch.tensor(pieces).dtype, field.dtype))
                 values[number] = torch.tensor(pieces, dtype=field.stored_dtype)
             else:
-                values[number], rows = concat(field, pieces, defer)
+                values[number], rows = concat(field, pieces, defer, recalls.get(number), ids)
                 expected = [field.unit] * len(rows) if field.axis == GRAPHS else sizes.setdefault(field.axis, rows)
                 require(rows == expected)
+        return stores
 
 
 def _pieces(held: list[Any], field: Field) -> list[Any]:
