@@ -398,3 +398,17 @@ def test_a_batch_can_be_copied_and_saved(graphs):
     ):
         assert type(again) is type(batch)
         check_batch(again, graphs)
+
+
+@every_source
+def test_class_labels_are_padded_with_what_losses_ignore(source):
+    def pad_of(y, **values):
+        graphs = [Data(x=torch.ones(2, 1), y=y)] * 2
+        options = FixedSizeOptions(6, 0, 3, **values)
+        batch = next(iter(FixedSizeDataLoader(source(graphs), fixed_size_options=options)))
+        return batch.y[-1].item()
+
+    one = torch.tensor([1])
+    assert [pad_of(y) for y in (one, one.to(torch.int8), one[0], one.repeat(2), 1)] == [-100] * 5
+    assert [pad_of(y) for y in (one.float(), one.bool(), one.byte())] == [0] * 3
+    assert (pad_of(one, pad_values={"y": 0}), pad_of(one, graph_pad_value=7)) == (0, 7)

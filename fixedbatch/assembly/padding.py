@@ -37,7 +37,12 @@ def pad_rows(field: Field, schema: Schema, options: FixedSizeOptions, steps: int
         return cast_rows(field, f"{kind}_pad_value", blanket)
     if field.name == "pos" and kind == NODE and not field.outer and field.width:
         return _lattice(field, steps)
-    return torch.zeros(field.shape(1), dtype=field.dtype)
+    return torch.full(field.shape(1), neutral_value(field.name, field.dtype), dtype=field.dtype)
+
+
+def neutral_value(name: str, dtype: torch.dtype) -> int:
+    """0; but for class labels, where 0 is a class, the value that torch's losses ignore."""
+    return -100 if name == "y" and dtype in (torch.int8, torch.int16, torch.int32, torch.int64) else 0
 
 
 def pad_object(field: Field, options: FixedSizeOptions) -> object:

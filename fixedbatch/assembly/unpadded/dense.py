@@ -16,6 +16,7 @@ from ...schema.fields import CAT, GRAPHS, OBJECT, Schema
 from ...sources.columnar.columns import Columns
 from ...sources.nested.tree import split
 from ..memory.buffers import Buffers
+from ..padding import neutral_value
 from .exact import ExactAssembler
 from .nested import collate_plain
 from .sequences import pad_tensors
@@ -86,6 +87,8 @@ class SparseDensifier:
                 dense[: len(ids)] = value.view(len(ids), *dense.shape[1:])
             else:  # Parallel edges add up, as in `ToDense`.
                 dense.flatten(0, 1 + (kind == EDGE)).index_put_((where[kind],), value, accumulate=kind == EDGE)
+            if neutral := neutral_value(field.name, field.dtype):
+                dense[len(ids) :] = neutral
             attributes["adj" if field.name == self._weight else field.name] = dense
         for adjacency in tensors[len(self._fields) :]:
             adjacency.view(-1).index_put_((where[EDGE],), adjacency.new_ones(()), accumulate=True)
@@ -120,7 +123,7 @@ class DenseStacker:
                 value = (
                     value + [None] * more
                     if isinstance(value, list)
-                    else torch.cat([value, value.new_zeros(more, *value.shape[1:])])
+                    else torch.cat([value, value.new_full((more, *value.shape[1:]), neutral_value(name, value.dtype))])
                 )
             batched.append(value)
         attributes = tree.build(iter(batched))
