@@ -87,11 +87,14 @@ def check_padding(batch):
     for store in batch.edge_stores:
         if "edge_index" in store and "edges_mask" in store:
             ends = [batch[key] for key in store._key[::2]] if isinstance(batch, HeteroData) else [store] * 2
-            for index, nodes in zip(store.edge_index.long(), ends):
+            for end, (index, nodes) in enumerate(zip(store.edge_index.long(), ends)):
                 assert (index >= 0).all()
                 assert torch.equal(nodes.nodes_mask[index], store.edges_mask)
                 degree = torch.bincount(index, minlength=len(nodes.nodes_mask))[~nodes.nodes_mask]
+                if ends[0] is ends[1] and "pos" in nodes:  # No loops, so each end misses the first or the last.
+                    degree = degree[1:] if end else degree[:-1]
                 assert degree.max() - degree.min() <= 1
+                assert (index[~store.edges_mask].diff() >= 0).all()
             if all("pos" in nodes for nodes in ends):
                 source, target = (nodes.pos[index] for index, nodes in zip(store.edge_index.long(), ends))
                 assert (source != target)[~store.edges_mask].any(dim=1).all()

@@ -412,3 +412,16 @@ def test_class_labels_are_padded_with_what_losses_ignore(source):
     assert [pad_of(y) for y in (one, one.to(torch.int8), one[0], one.repeat(2), 1)] == [-100] * 5
     assert [pad_of(y) for y in (one.float(), one.bool(), one.byte())] == [0] * 3
     assert (pad_of(one, pad_values={"y": 0}), pad_of(one, graph_pad_value=7)) == (0, 7)
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int16])
+@pytest.mark.parametrize("placed", [False, True])
+@pytest.mark.parametrize("end", [0, 1])
+def test_sorted_edges_stay_sorted(end, placed, dtype):
+    graphs = [graph(nodes, 9, **({"pos": torch.rand(nodes, 1)} if placed else {})) for nodes in (4, 6)]
+    for data in graphs:
+        data.edge_index = data.edge_index[:, data.edge_index[end].argsort()].to(dtype)
+    for nodes, edges in ((12, 18), (12, 19), (13, 90), (60, 25), (47, 1000), (1001, 70_001)):
+        batch = next(iter(FixedSizeDataLoader(graphs, fixed_size_options=FixedSizeOptions(nodes, edges, 3))))
+        check_batch(batch, graphs)
+        assert (batch.edge_index[end].diff() >= 0).all()

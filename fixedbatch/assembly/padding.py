@@ -90,10 +90,10 @@ def cast_rows(field: Field, setting: str, value: object) -> Tensor:
 def _lattice(field: Field, steps: int) -> Tensor:
     """Positions for pad nodes, such that no pad edge has length zero, in small integers that any dtype holds.
 
-    Pad edges join each pad node to the next, the last to the first, and pad nodes of different types. The
+    Pad edges join each pad node to the next, and pad nodes of different types. The
     first coordinate differs in each of those cases, and the others keep 4,096 nodes in space apart.
     """
     node = torch.arange(max(steps, 1))
     digits = [node // 16 ** min(place, 8) % 16 for place in range(field.width)]
-    digits[0] = (digits[0] + 1) * (node > 0) + 17 * field.axis
+    digits[0] += 16 * field.axis
     return torch.stack(digits, dim=1).to(field.dtype).view(-1, *field.inner)

@@ -47,9 +47,9 @@ class Op(NamedTuple):
     #: An index operation takes every `stride`-th element, from `first` on.
     first: int = 0
     stride: int = 1
-    #: `PAD`: where its bytes begin among the patterns. `PAD_INDEX`: how far its cycle is turned.
+    #: `PAD`: where its bytes begin among the patterns. `PAD_INDEX`: its place among the ends kept apart.
     start: int = 0
-    #: `PAD`: the bytes of its pattern, or 0 for zeros. `PAD_INDEX`: 1 to spread, 0 to stay on the last row.
+    #: `PAD`: the bytes of its pattern, or 0 for zeros. `PAD_INDEX`: those ends; 0 to stay on the last row.
     length: int = 0
 
 
@@ -201,15 +201,22 @@ def _repeat(to: int, written: int, total: int) -> None:
 
 @subroutine
 def _pad_index(op: np.ndarray, to: int, count: int, real: int, rows: int) -> None:
-    """Point `count` pad elements at the target's pad rows in turn, starting from its last."""
-    width, first, stride = op[_WIDTH], op[_FIRST], op[_STRIDE]
-    cycle = rows - real if op[_LENGTH] else 1
-    turn = op[_START] % cycle
-    written = min(count, cycle) if stride == 1 else count
-    for at in range(written):
-        store(to, first + at * stride, width, rows - 1 - turn)
-        turn = turn + 1 if turn + 1 < cycle else 0
-    _repeat(to, written * width, count * width)
+    """Spread `count` pad elements evenly over the target's pad rows, in rising order.
+
+    Ends that are kept apart point at neighbouring rows, so each misses a few at the start or the end.
+    """
+    gap = min(op[_LENGTH], rows - real) - 1
+    low, spread = (real + op[_START] % (gap + 1), rows - real - gap) if op[_LENGTH] else (rows - 1, 1)
+    bits = 62
+    while spread >> (62 - bits):
+        bits -= 1
+    slope = ((spread << bits) + count - 1) // max(count, 1)  # In fixed point, since a division for each is slow.
+    if op[_WIDTH] == 8 and op[_STRIDE] == 1:
+        for at in range(count):
+            store(to, at, 8, low + min(at * slope >> bits, spread - 1))
+    else:
+        for at in range(count):
+            store(to, op[_FIRST] + at * op[_STRIDE], op[_WIDTH], low + min(at * slope >> bits, spread - 1))
 
 
 @subroutine

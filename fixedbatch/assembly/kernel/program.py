@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ...errors import SchemaError
+from ...schema.axes import EDGE
 from ...schema.dtypes import numpy_dtype
 from ...schema.fields import GRAPHS, NOWHERE, Field, Schema
 from ..layout import ASSIGNMENT, GRAPH_IDS, MASK, POINTER, VALUE, Layout, Output
@@ -70,10 +71,20 @@ def _value_ops(op: Op, field: Field, layout: Layout, pad: Tensor, patterns: byte
             index = op._replace(target=target % len(layout.rows), first=first, stride=across)
             if not uniform:
                 yield index._replace(kind=gather.SHIFT_IN_PLACE)
-            # An assignment must stay sorted. The two ends of an edge are turned apart, to differ.
-            spread = target != GRAPHS and "batch" not in field.name
-            yield index._replace(kind=gather.PAD_INDEX, start=turns[target], length=spread)
+            ends = _ends_apart(field, target, layout.schema)
+            yield index._replace(kind=gather.PAD_INDEX, start=turns[target], length=ends)
             turns[target] += 1
+
+
+def _ends_apart(field: Field, target: int, schema: Schema) -> int:
+    """How many different rows of `target` a pad row points at; 0 for an assignment, which names only the last.
+
+    Pad edges are loops, the one way to be both sorted and evenly spread, unless that would give them length zero.
+    """
+    if target == GRAPHS or "batch" in field.name:
+        return 0
+    loops = field.axis != GRAPHS and schema.axes[field.axis].kind == EDGE and schema.axes[target].spare < 2
+    return 1 if loops else field.targets.count(target)
 
 
 def check_dtype(field: Field, schema: Schema, budget: list[int]) -> None:

@@ -262,7 +262,7 @@ def blank_column(field: Field, graphs: int) -> Tensor | list[None]:
 def as_column(field: Field, tensor: Tensor) -> Tensor:
     """The tensor as the copy kernel reads it: plain, contiguous, and for an index on the host."""
     if type(tensor) is not Tensor and hasattr(tensor, "as_tensor"):
-        tensor = tensor.as_tensor()  # An EdgeIndex: its sort order and sizes do not survive padding.
+        tensor = tensor.as_tensor()  # An EdgeIndex: its sizes do not survive padding.
     if field.targets and not tensor.is_cpu:
         tensor = tensor.cpu()
     if tensor.is_neg() or tensor.is_conj():
