@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 from torch_geometric.data import Data, HeteroData
+from torch_geometric.utils import remove_self_loops, to_undirected
 
 
 def heterogeneous(data: Data) -> HeteroData:
@@ -55,3 +56,19 @@ def large(seed: int) -> Data:
     nodes = int(torch.randn((), generator=rng).mul(0.8).exp() * 1000) + 2
     edge_index = torch.randint(nodes, (2, 5 * nodes), generator=rng)
     return Data(x=torch.rand(nodes, 8, generator=rng), edge_index=edge_index, y=torch.zeros(1))
+
+
+def skewed(seed: int) -> Data:
+    """A small graph whose size is log-normal, and whose density varies threefold."""
+    rng = torch.Generator().manual_seed(seed)
+    nodes = int(torch.randn((), generator=rng).mul(0.9).exp() * 20) + 2
+    edge_index = torch.randint(nodes, (2, int(nodes * (1.5 + 3 * torch.rand((), generator=rng)))), generator=rng)
+    return Data(x=torch.rand(nodes, 8, generator=rng), edge_index=edge_index, y=torch.zeros(1))
+
+
+def power_law(nodes: int) -> Data:
+    """An undirected graph with a few hubs."""
+    rng = torch.Generator().manual_seed(0)
+    ends = (torch.rand(2, 5 * nodes, generator=rng) ** torch.tensor([[1], [3]]) * nodes).long()
+    edge_index = to_undirected(remove_self_loops(torch.randperm(nodes, generator=rng)[ends])[0])
+    return Data(x=torch.rand(nodes, 16, generator=rng), edge_index=edge_index, y=torch.zeros(nodes))

@@ -14,13 +14,24 @@ from torch_geometric.data import HeteroData
 
 from .errors import whole_number
 from .planning.budget import Budget, spare_rows
+from .planning.defaults import smaller_capacities
 from .planning.fitting import fit_budget
 from .planning.plan import largest
+from .planning.shapes import MAX_SHAPES
 from .planning.strategies import FixedSizeStrategy
 from .schema import literals, serialize
 from .schema.axes import EDGE, EXTRA, NODE
 from .schema.fields import Schema, require_schema
-from .sizing import Counts, checked_counts, count_for, demands_of, given_rows, graph_slots, planned_sizes
+from .sizing import (
+    Counts,
+    checked_counts,
+    checked_shapes,
+    count_for,
+    demands_of,
+    given_rows,
+    graph_slots,
+    planned_sizes,
+)
 from .sources.examine import AnySchema
 from .sources.nested.schema import Plain, SampleSchema
 from .sources.opening import open_source
@@ -34,6 +45,8 @@ _ARGUMENTS = (
     *("num_nodes", "num_edges", "num_graphs", "node_pad_value", "edge_pad_value", "graph_pad_value"),
     *("pad_graph_defaults", "pad_values", "extra_sizes", "fields"),
 )
+#: These are written only where they are set.
+_OPTIONAL = ("smaller_shapes", "max_graph_nodes", "max_degree")
 
 
 class FixedSizeOptions:
@@ -52,6 +65,11 @@ class FixedSizeOptions:
         extra_sizes: By key or `(type, key)`, the budget of any further axis, such as `{"face": 900}`.
         fields: For nested samples, by a field's dotted path: the options of a graph field whose budget is
             not the one above, or the shape that a tensor field is padded to.
+        smaller_shapes: Further budgets, from the smallest up, for the batches that they can hold. Only their
+            rows count. `fit` chooses them, given `max_shapes`.
+        max_graph_nodes: The most nodes in one graph, or a dict by type, for layers that lay graphs out densely.
+            By default a loader takes it from its dataset.
+        max_degree: Likewise the most edges that end at one node. By default, the edges of the largest graph.
 
     Example:
         >>> FixedSizeOptions(num_nodes=100, num_edges=200, num_graphs=8)
@@ -71,6 +89,9 @@ class FixedSizeOptions:
         pad_values: Mapping[Any, Any] | None = None,
         extra_sizes: Mapping[Any, int] | None = None,
         fields: Mapping[Any, FixedSizeOptions | Sequence[int]] | None = None,
+        smaller_shapes: Sequence[FixedSizeOptions] = (),
+        max_graph_nodes: Counts | None = None,
+        max_degree: Counts | None = None,
     ) -> None:
         self.num_nodes = checked_counts("num_nodes", num_nodes, 1)
         complete = self.total_num_nodes * (self.total_num_nodes - 1)
@@ -88,6 +109,17 @@ class FixedSizeOptions:
             else tuple(whole_number(f"fields[{name!r}]", n, 0) for n in each)
             for name, each in (fields or {}).items()
         }
+        self.smaller_shapes = tuple(smaller_shapes)
+        if len(self.smaller_shapes) >= MAX_SHAPES or not all(
+            isinstance(s, FixedSizeOptions) for s in self.smaller_shapes
+        ):
+            raise ValueError(
+                f"smaller_shapes must hold fewer than {MAX_SHAPES} FixedSizeOptions.\nUse fit(max_shapes=...)."
+            )
+        self.max_graph_nodes = max_graph_nodes and checked_counts("max_graph_nodes", max_graph_nodes, 1)
+        self.max_degree = max_degree and checked_counts("max_degree", max_degree, 1)
+        #: Whether a loader's default plan chose this budget, so that another loader follows that plan in it.
+        self.adaptive = False
         #: What the constructors saw of the graphs. A collater has no dataset to learn that from.
         self.schema: AnySchema | None = None
 
@@ -102,13 +134,15 @@ class FixedSizeOptions:
         strategy: FixedSizeStrategy | Sequence[FixedSizeStrategy] = FixedSizeStrategy.PadToMax,
         shuffle: bool | Sequence[bool] = True,
         multiple_of: int = 1,
+        max_shapes: int = 1,
         exclude_keys: Collection[str] | None = None,
         axes: Axes | None = None,
     ) -> FixedSizeOptions:
         """A tight budget that a loader with this strategy and order meets in every epoch.
 
         Give `batch_size`, `num_nodes` or `num_edges`, or several; the rest is chosen, and the chosen rows
-        are rounded up to `multiple_of`. The result depends on no random state.
+        are rounded up to `multiple_of`. With `max_shapes`, the options also carry smaller shapes, so that a few
+        large graphs do not swell every batch. The result depends on no random state.
 
         `dataset` may be a list of datasets that are to share one shape. `strategy` and `shuffle` may then
         be lists too, with one entry for each.
@@ -124,7 +158,11 @@ class FixedSizeOptions:
         given = given_rows(schema, num_nodes, num_edges)
         slots = None if batch_size is None else graph_slots("batch_size", batch_size)
         multiple = whole_number("multiple_of", multiple_of, 1)
-        return cls.from_budget(schema, fit_budget(schema.axes, demands, slots, given, multiple))
+        top, more = fit_budget(schema.axes, demands, slots, given, multiple), checked_shapes(max_shapes) - 1
+        smaller = smaller_capacities(max(demands, key=lambda each: len(each.sizes)), top.capacity, top.slots, more)
+        return cls.from_budgets(
+            schema, [*(Budget.holding(schema.axes, each, top.slots, multiple) for each in smaller), top]
+        )
 
     @classmethod
     def from_dataset(
@@ -183,6 +221,29 @@ class FixedSizeOptions:
         return options
 
     @classmethod
+    def from_budgets(cls, schema: AnySchema, budgets: Sequence[Budget]) -> FixedSizeOptions:
+        """For several shapes, from the smallest up."""
+        top = budgets[-1]
+        rows = dict.fromkeys(tuple(np.minimum(each.rows, top.rows).tolist()) for each in budgets)
+        *smaller, options = (cls.from_budget(schema, Budget(top.axes, each, top.num_graphs)) for each in rows)
+        options.smaller_shapes = tuple(smaller)
+        return options
+
+    def each_shape(self) -> list[FixedSizeOptions]:
+        """These options with each shape as their only one, from the smallest up."""
+        return [self.with_rows(shape) for shape in (*self.smaller_shapes, self)]
+
+    def with_rows(self, other: FixedSizeOptions) -> FixedSizeOptions:
+        """These options with the rows of `other` as their only shape."""
+        options = copy.copy(self)
+        options.num_nodes, options.num_edges, options.smaller_shapes = other.num_nodes, other.num_edges, ()
+        options.extra_sizes, options.fields = {**self.extra_sizes, **other.extra_sizes}, dict(self.fields)
+        for name, own in other.fields.items():
+            if isinstance(own, FixedSizeOptions):
+                options.fields[name] = self.fields.get(name, own).with_rows(own)
+        return options
+
+    @classmethod
     def _of_fields(cls, schema: SampleSchema, budget: Budget) -> FixedSizeOptions:
         """The first graph field's budget at the top, and what differs from it in `fields`."""
         rows, graphs = iter(budget.rows), {}
@@ -221,7 +282,11 @@ class FixedSizeOptions:
                     f"Set {axis.setting}, or make the options with FixedSizeOptions.fit."
                 )
             rows.append(_rows(axis.setting, count))
-        return Budget(schema.axes, rows, _rows("num_graphs", graph_slots("num_graphs", self.num_graphs)))
+        budget = Budget(schema.axes, rows, _rows("num_graphs", graph_slots("num_graphs", self.num_graphs)))
+        stated = [{NODE: self.max_graph_nodes, EDGE: self.max_degree}.get(axis.kind) for axis in schema.axes]
+        most = [(counts and count_for(axis, counts)) or MOST_ROWS for axis, counts in zip(schema.axes, stated)]
+        budget.per_graph = np.minimum(budget.capacity, np.array(most, dtype=np.int64))
+        return budget
 
     def is_hetero(self) -> bool:
         """Whether both nodes and edges are given by type."""
@@ -251,18 +316,24 @@ class FixedSizeOptions:
         values = {name: literals.encode(value, name) for name, value in self._arguments().items()}
         if isinstance(self.schema, Schema) and serialize.is_portable(self.schema):
             values["schema"] = serialize.encode(self.schema)
+        values.update({"adaptive": True} if self.adaptive else {})
         return json.dumps({"version": _JSON_VERSION, **values}, allow_nan=False)
 
     def _arguments(self) -> dict[str, Any]:
         fields = {name: each if isinstance(each, tuple) else each._arguments() for name, each in self.fields.items()}
-        return {**{name: getattr(self, name) for name in _ARGUMENTS}, "fields": fields}
+        later = {name: getattr(self, name) for name in _OPTIONAL}
+        later["smaller_shapes"] = [shape._arguments() for shape in self.smaller_shapes]
+        own = {name: getattr(self, name) for name in _ARGUMENTS}
+        return {**own, "fields": fields, **{name: value for name, value in later.items() if value}}
 
     @classmethod
-    def _from_arguments(cls, fields: Any = (), **arguments: Any) -> FixedSizeOptions:
+    def _from_arguments(cls, fields: Any = (), smaller_shapes: Any = (), **arguments: Any) -> FixedSizeOptions:
         below = {
             name: cls._from_arguments(**each) if isinstance(each, dict) else each for name, each in dict(fields).items()
         }
-        return cls(**arguments, fields=below)
+        if not isinstance(smaller_shapes, (list, tuple)) or not all(isinstance(each, dict) for each in smaller_shapes):
+            raise ValueError(f"smaller_shapes must be a list of budgets, but is {smaller_shapes!r}")
+        return cls(**arguments, fields=below, smaller_shapes=[cls._from_arguments(**each) for each in smaller_shapes])
 
     @classmethod
     def from_json(cls, text: str | bytes) -> FixedSizeOptions:
@@ -271,8 +342,10 @@ class FixedSizeOptions:
             values = json.loads(text)
             version, schema = values.pop("version"), values.pop("schema", None)
             if version == _JSON_VERSION:
+                adaptive = values.pop("adaptive", False) is True
                 options = cls._from_arguments(**{name: _decoded(name, value) for name, value in values.items()})
                 options.schema = None if schema is None else serialize.decode(schema)
+                options.adaptive = adaptive
                 return options
         except (AttributeError, KeyError, RecursionError, RuntimeError, TypeError, ValueError) as error:
             raise ValueError(f"This is not what FixedSizeOptions.to_json writes: {error!r}") from error
@@ -284,6 +357,7 @@ class FixedSizeOptions:
     def __repr__(self) -> str:
         values = {name: getattr(self, name) for name in _ARGUMENTS}
         shown = [f"{name}={v!r}" for name, v in values.items() if v is not None and (name in _ARGUMENTS[:3] or v != {})]
+        shown += [f"{name}={getattr(self, name)!r}" for name in _OPTIONAL if getattr(self, name)]
         return f"FixedSizeOptions({', '.join(shown)})"
 
 

@@ -11,6 +11,7 @@ from torch.utils.data import Dataset as TorchDataset
 
 from .errors import whole_number
 from .planning.fitting import Demand
+from .planning.shapes import MAX_SHAPES
 from .planning.sizes import SizeTable
 from .planning.strategies import FixedSizeStrategy
 from .schema.axes import EDGE, NODE, Axis
@@ -28,6 +29,18 @@ Counts = Union[int, "Mapping[Any, int]"]
 
 def graph_slots(name: str, value: object) -> int:
     return whole_number(name, value, 2, " (one slot is kept for padding)")
+
+
+def checked_shapes(max_shapes: object, options: object = None) -> int:
+    """`options` are PopTorch's, if any."""
+    if (count := whole_number("max_shapes", max_shapes, 1)) > MAX_SHAPES:
+        raise ValueError(f"max_shapes={count} is past the limit of {MAX_SHAPES}, as each is compiled.\nLower it.")
+    if count > 1 and options is not None:
+        raise ValueError(
+            f"PopTorch compiles one shape and never another, so options= cannot go with max_shapes={count}.\n"
+            "Leave out max_shapes, and any smaller_shapes of the budget."
+        )
+    return count
 
 
 def checked_counts(name: str, counts: Counts, least: int) -> Any:

@@ -330,7 +330,7 @@ def test_a_bad_index_in_columns_is_named_by_its_place_in_the_selection():
     loader = FixedSizeDataLoader(dataset[5:], 4)
     dataset._data.edge_index.numpy()[1, dataset.slices["edge_index"][7]] = 99
     with pytest.raises(SchemaError, match="In graph 2, 'edge_index' holds the index 99"):
-        next(iter(loader))
+        list(loader)
 
 
 @pytest.mark.parametrize(

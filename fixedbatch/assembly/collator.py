@@ -6,12 +6,16 @@ from typing import Any, Protocol, Sequence
 
 from ..options import FixedSizeOptions
 from ..planning.budget import Budget
+from ..planning.rng import derive_seed
 from ..planning.steps import Step
 from ..sources.columnar.reader import Reader
 from ..sources.examine import AnySchema, Hints, examine, reader_for
 from ..sources.nested.schema import SampleReader
+from ..sources.seeding import seeded
 from ..sources.source import Reading, Sample, Settings, Source
+from .combine import CombinedBatchingCollater
 from .memory.transport import for_sending
+from .micro import micro_batches
 from .padder import Padding
 from .sample_padder import padder_for
 
@@ -33,6 +37,7 @@ class PaddedCollator(Collator):
     def __init__(self, options: FixedSizeOptions, padding: Padding, settings: Settings) -> None:
         self.options, self.padding, self.settings = options, padding, settings
         self.schema: AnySchema | None = None
+        self.calm = padding.transform is None
         self.budgets: tuple[Budget, ...] = (Budget((), (), options.num_graphs),)
         if settings.schema is not None:
             self._adopt(settings.schema)
@@ -50,18 +55,34 @@ class PaddedCollator(Collator):
         return self.pad(source.read(step), step)
 
     def pad(self, reading: Reading, step: Step) -> Batch:
-        batch = self._padders[step.shape].pad(*reading, step.seed)
+        batch = self._padders[step.shape].pad(reading.columns, reading.ids, reading.bounds, reading.names, step.seed)
+        batch = self._marked(batch, step)
+        if not self.calm:
+            batch = self._transformed(batch, step.seed)
         return for_sending(batch) if self._nested else batch
 
     def pad_graphs(self, graphs: Sequence[Sample], step: Step) -> Batch:
         """`graphs` are those of the step, in its order."""
         return self.pad(Reading.whole(self.reader(graphs).read(graphs, step.own_ids, defer=True), step), step)
 
+    def _marked(self, batch: Batch, step: Step) -> Batch:
+        return batch
+
+    def _transformed(self, batch: Batch, seed: int) -> Batch:
+        transform = self.padding.transform
+        assert transform is not None
+        with seeded(derive_seed(seed)):
+            if self.padding.repeats == 1:
+                return transform(batch)
+            return CombinedBatchingCollater(lambda one: transform(one[0]), 1)(micro_batches(batch))
+
     def _adopt(self, schema: AnySchema) -> None:
-        self._padders: list[Any] = [padder_for(schema, self.options, self.padding)]
+        self._padders: list[Any] = [padder_for(schema, each, self.padding) for each in self.options.each_shape()]
         self._reader = reader_for(schema, self.settings.exclude)
         self._nested = isinstance(self._reader, SampleReader)
         self.schema, self.budgets = schema, tuple(padder.budget for padder in self._padders)
+        if any((one.rows > other.rows).any() for one, other in zip(self.budgets, self.budgets[1:])):
+            raise ValueError("Each of smaller_shapes must be no larger than the next, on every axis.\nSort them.")
 
 
 def known_schema(options: FixedSizeOptions, settings: Settings) -> AnySchema | None:

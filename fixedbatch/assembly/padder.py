@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from functools import cached_property
-from typing import Collection, NamedTuple
+from typing import Any, Callable, Collection, NamedTuple
 
 import numpy as np
 from torch_geometric.data import Batch
@@ -36,11 +36,17 @@ class Padding(NamedTuple):
     advice: str = SKIP_ADVICE
     automatic_padding: bool | str = False
     padding_value: float = 0
+    #: Called on each padded batch.
+    transform: Callable[[Any], Any] | None = None
+    #: By axis, the rows of the largest graph, where they are known.
+    largest: tuple[int, ...] = ()
 
 
 class Padder:
     def __init__(self, schema: Schema, options: FixedSizeOptions, padding: Padding) -> None:
         self.schema, self.padding, self.budget = schema, padding, options.budget(schema)
+        if len(padding.largest) == len(schema.axes):
+            self.budget.per_graph = np.minimum(self.budget.per_graph, padding.largest)
         layout = Layout(schema, self.budget, padding.follow_batch, padding.masks, padding.graph_ids)
         self._rigid = self.budget.rigid(padding.over_size)
         self._assembler = Assembler(layout, options, padding.repeats)

@@ -11,7 +11,7 @@ from ..planning.steps import Step
 from ..schema import pyg
 from ..schema.fields import Schema
 from ..schema.sampled import COUNTS, SEEDS
-from ..sources.source import Reading, Settings
+from ..sources.source import Settings
 from .collator import PaddedCollator
 from .padder import Padding
 
@@ -60,8 +60,8 @@ class SubgraphCollator(PaddedCollator):
         self._steady = steady
         self._sampled = isinstance(self.schema, Schema) and any(field.name == SEEDS for field in self.schema.fields)
 
-    def pad(self, reading: Reading, step: Step) -> Batch:
-        batch, counts = super().pad(reading, step), set(np.diff(step.bounds).tolist())
+    def _marked(self, batch: Batch, step: Step) -> Batch:
+        counts = set(np.diff(step.bounds).tolist())
         if self._sampled:
             mark_sampled(batch, counts.pop() if self._steady and len(counts) == 1 else None)
         return batch

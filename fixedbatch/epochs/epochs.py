@@ -108,6 +108,8 @@ class Epochs:
     def load_state_dict(self, state: object) -> None:
         start, saved = Position.from_state(state)
         pipeline = self.current()
+        recipe = self.recipe if start.earlier else self.recipe.resumed(pipeline, saved)
+        pipeline = pipeline if recipe is self.recipe else recipe(pipeline.source, self.order, self.sharding, None)
         check_setting(saved, pipeline.setting(saved if state["version"] == 1 else None))  # type: ignore[index]
         if start.earlier:
             check_setting(start.earlier["setting"], pipeline.setting(start.earlier["setting"]))
@@ -115,14 +117,14 @@ class Epochs:
         if told is not None:
             self._tell(told)
         length = pipeline.length(replace(start, position=0))
-        if length is not None and start.position > length + start.finished * length:
+        if length is not None and start.position > length * (1 + bool(start.finished or start.moved)):
             raise ValueError(f"The state's position is {start.position}, but the epoch has only {length} steps.")
         if start.finished and start.generator and self.order.generator:
             pipeline.epoch(start, False)  # Brings the generator to where that epoch left it.
         if told is not None and start.finished:
             self._tell(told + 1)
         self.clock.load(start)
-        self.latest = self._saved = None
+        self.recipe, self.pipeline, self.latest, self._saved = recipe, pipeline, None, None
 
     def batches(self, workers: Workers) -> Iterator[Batch]:
         self.pool.workers = workers

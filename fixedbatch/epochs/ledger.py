@@ -56,9 +56,15 @@ class Ledger:
             self._warned = True
             warn_of_losses(losses.skipped, losses.trimmed, "loader.report() counts them.")
 
-    def report_of_plan(self, plan: Plan, sizes: np.ndarray, budget: Budget, strategy: FixedSizeStrategy) -> Report:
-        loads = np.column_stack([np.minimum(plan.loads(sizes), budget.capacity), plan.counts])
-        return self._report(sizes[plan.ids], loads, budget, strategy, {*self.skipped, *plan.skipped.tolist()})
+    def report_of_plan(
+        self, plan: Plan, sizes: np.ndarray, budgets: Sequence[Budget], strategy: FixedSizeStrategy
+    ) -> Report:
+        loads = np.column_stack([np.minimum(plan.loads(sizes), budgets[-1].capacity), plan.counts])
+        shapes = np.array([[*budget.rows, budget.num_graphs] for budget in budgets])
+        rows = shapes[plan.shapes if len(plan.shapes) else np.full(plan.num_batches, -1)]
+        return self._report(
+            sizes[plan.ids], loads, rows, budgets[-1], strategy, {*self.skipped, *plan.skipped.tolist()}
+        )
 
     def report_of_batches(self, axes: Sequence[Axis], strategy: FixedSizeStrategy) -> Report:
         """Without `axes`, those of the batches are used: a stream's workers keep its schema to themselves."""
@@ -66,7 +72,11 @@ class Ledger:
             raise RuntimeError("This loader's sizes are known only from its batches of graphs, and it has none.")
         budgets = [extents.layout.budget for extents in self.seen[-1]]
         axes = axes or [axis for each in budgets for axis in each.axes]
-        budget = Budget(axes, np.concatenate([each.rows for each in budgets]), budgets[0].num_graphs)
+        each = [
+            [n for extents in step for n in extents.layout.rows[:-1]] + step[0].layout.rows[-1:] for step in self.seen
+        ]
+        rows = np.repeat(np.array(each), len(self.seen[0][0].tables), axis=0)
+        budget = Budget(axes, rows.max(axis=0)[:-1], budgets[0].num_graphs)
         tables = [
             np.vstack([*(each.offsets(micro)[:-1] for each in step), step[0].offsets(micro)[-1:]])
             for step in self.seen
@@ -74,13 +84,19 @@ class Ledger:
         ]
         sizes = np.concatenate([np.diff(table[:-1, : table[-1, -1] + 1]).T for table in tables])
         loads = np.array([table[:, -1] for table in tables])
-        return self._report(sizes, loads, budget, strategy, self.skipped)
+        return self._report(sizes, loads, rows, budget, strategy, self.skipped)
 
     def _report(
-        self, sizes: np.ndarray, loads: np.ndarray, budget: Budget, strategy: FixedSizeStrategy, skipped: Iterable[int]
+        self,
+        sizes: np.ndarray,
+        loads: np.ndarray,
+        shapes: np.ndarray,
+        budget: Budget,
+        strategy: FixedSizeStrategy,
+        skipped: Iterable[int],
     ) -> Report:
         rows = np.broadcast_to(self.rows, len(budget.axes))
-        return make_report(sizes, loads, budget, strategy, list(skipped), self.trimmed, rows)
+        return make_report(sizes, loads, shapes, budget, strategy, list(skipped), self.trimmed, rows)
 
 
 def _joined_losses(fields: list[Extents]) -> Losses:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Iterable, Iterator
 
+import numpy as np
+
 from ..errors import whole_number
 from ..planning.budget import Budget
 from ..planning.plan import Plan
@@ -22,24 +24,30 @@ if TYPE_CHECKING:
 _CHECKSUM = "checksum of the graphs' sizes"
 
 
-def setting(now: State, saved: State, source: Source) -> State:
-    """What version 1 would have said of the loader."""
-    return {**now, _CHECKSUM: _sizes(saved, source).checksum}
+def setting(now: State, saved: State, pipeline: PlannedPipeline) -> State:
+    """What version 1 would have said of the loader. The default plan had another budget and strategy then."""
+    then = {**now, _CHECKSUM: _sizes(saved, pipeline.source).checksum}
+    if pipeline.rules.adaptive:
+        chosen = ["fixed_size_strategy", *(axis.setting for axis in pipeline.budgets[-1].axes)]
+        then.update({name: saved.get(name) for name in chosen}, num_graphs=pipeline.budgets[-1].num_graphs)
+        then.pop("smaller shapes", None)
+    return then
 
 
 def planner(earlier: State, pipeline: PlannedPipeline) -> Planner:
     """One that gives the batches of all ranks, with none evened out or moved."""
-    saved, axes, group = earlier["setting"], pipeline.planner.budget.axes, pipeline.sharding.group
+    saved, axes, group = earlier["setting"], pipeline.budgets[-1].axes, pipeline.sharding.group
     rows = [whole_number(f"The state's {axis.setting}", saved.get(axis.setting), 0) for axis in axes]
     budgets, strategy = (Budget(axes, rows, saved["num_graphs"]),), FixedSizeStrategy(saved["fixed_size_strategy"])
-    rules = replace(pipeline.rules, budgets=budgets, strategy=strategy)
+    rules = replace(pipeline.rules, budgets=budgets, strategy=strategy, adaptive=False, reserve=False)
     return Planner(_sizes(saved, pipeline.source), rules, Sharding(group, group))
 
 
 def rest(plans: Iterable[Plan], position: int, then: Planner, now: Planner) -> Iterable[Plan]:
     """This rank's steps for the graphs that come after `position`."""
     left = _after(plans, position * now.sharding.group)
-    same = then.rules.strategy is now.rules.strategy and (then.budget.rows == now.budget.rows).all()
+    same = then.rules.strategy is now.rules.strategy and np.array_equal(then.budget.rows, now.budget.rows)
+    same = same and then.budget.slots == now.budget.slots
     shared = map(now.share, left) if same else now.in_pieces(left, False)
     return list(shared) if isinstance(plans, list) else shared
 
@@ -48,7 +56,7 @@ def _after(plans: Iterable[Plan], batches: int) -> Iterator[Plan]:
     for plan in plans:
         first = min(batches, plan.num_batches)
         batches -= first
-        yield Plan.of_counts(plan.ids[plan.bounds[first] :], plan.counts[first:])._replace(skipped=plan.skipped)
+        yield plan.between(first, plan.num_batches)._replace(skipped=plan.skipped)
 
 
 def _sizes(saved: State, source: Source) -> SizeTable:

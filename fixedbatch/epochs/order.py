@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from dataclasses import dataclass, replace
 from typing import Any, Iterator, Sequence
@@ -158,7 +159,8 @@ class Order:
                 sampler.rank = number % ranks
             if hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(number // ranks)
-            trials.append(next(self._seeded_pieces(sampler, count, number)))
+            pieces = itertools.islice(self._seeded_pieces(sampler, count, number), 64 if self.grouped else 1)
+            trials.append(functools.reduce(Plan.then, pieces))
             rounds = max(min(200, _TRIAL_IDS // max(len(trials[0].ids), 1)), 4, ranks)
             if number == max(8, ranks) and all(np.array_equal(each.ids, trials[0].ids) for each in trials):
                 break

@@ -55,3 +55,7 @@ class Recipe(Protocol):
     """A loader's choices. It is called again for each edit of the dataset, with the `previous` pipeline."""
 
     def __call__(self, source: Source, order: Order, sharding: Sharding, previous: Pipeline | None) -> Pipeline: ...
+
+    def resumed(self, pipeline: Pipeline, saved: State) -> Recipe:
+        """The recipe to go on with from a state that has the setting `saved`."""
+        return self

@@ -11,7 +11,7 @@ from typing import Iterable, Iterator
 
 import numpy as np
 
-from ..assembly.collator import Batch, Collator
+from ..assembly.collator import Batch, Collator, PaddedCollator
 from ..planning.batching import Rules
 from ..planning.plan import Plan
 from ..planning.planner import Planner
@@ -20,8 +20,10 @@ from ..planning.sizes import SizeTable
 from ..planning.steps import Sharding, Step
 from ..sources.scan import length_of
 from ..sources.source import Source
+from ..sources.subgraphs.source import SubgraphSource
 from . import migration
 from .order import Order
+from .overflow import WINDOW, Attempts, Overflow, Place
 from .pipeline import Epoch, Pipeline
 from .state import Position, State
 from .workers import Job, Pool
@@ -31,14 +33,25 @@ RECENT = 256
 
 
 class PlannedPipeline(Pipeline):
-    direct = True
-
     def __init__(
-        self, source: Source, collator: Collator, rules: Rules, order: Order, sharding: Sharding, sizes: SizeTable
+        self,
+        source: Source,
+        collator: Collator,
+        rules: Rules,
+        order: Order,
+        sharding: Sharding,
+        sizes: SizeTable,
+        moves: bool = False,
     ) -> None:
-        """`sizes` are those to plan by."""
+        """`sizes` are those to plan by. With `moves`, what overflows a batch moves to another."""
         self.source, self.collator, self.rules, self.order, self.sharding = source, collator, rules, order, sharding
-        self.job = Job(source, collator)
+        self.job, self.moves = Job(source, collator), moves and isinstance(collator, PaddedCollator)
+        #: Whether an overflow is to be expected, rather than only met after an edit.
+        self.varies = self.moves and (source.variation.stateful or isinstance(source, SubgraphSource))
+        #: Those that batches have, which may be larger than those that they are planned to.
+        self.budgets = collator.budgets if isinstance(collator, PaddedCollator) else rules.budgets
+        self.direct = not self.varies
+        self.attempts = Job(source, Attempts(collator)) if isinstance(collator, PaddedCollator) else self.job
         self.planner = Planner(sizes, rules, sharding, partial(order.trials, len(sizes)), collator.pads)
 
     def epoch(self, start: Position, look: bool) -> Epoch:
@@ -71,7 +84,26 @@ class PlannedPipeline(Pipeline):
             "number of micro-batches": self.sharding.repeats,
             "number of ranks": self.sharding.ranks,
         }
-        return setting if saved is None else migration.setting(setting, saved, self.source)
+        if len(rules.budgets) > 1:
+            setting["smaller shapes"] = [each.rows.tolist() for each in rules.budgets[:-1]]
+        return setting if saved is None else migration.setting(setting, saved, self)
+
+    def batch_count(self, planner: Planner, start: Position) -> int:
+        """The batches that a sampler's order is evened out to, or 0 if its length decides them."""
+        order = self.order
+        if (
+            order.sampler is None
+            or order.in_pieces
+            or (planner.count(0, order.grouped) is not None and not order.per_rank)
+        ):
+            return 0
+        return (
+            0
+            if order.grouped
+            else planner.steady
+            if start.batches is None
+            else min(start.batches, len(order.sampler) + 1024)
+        )
 
     def plans(self, planner: Planner, start: Position, look: bool) -> tuple[Iterable[Plan], int | None]:
         """An epoch's plan in pieces, and a checksum of the sampler's order if it was drawn whole."""
@@ -83,8 +115,17 @@ class PlannedPipeline(Pipeline):
         if order.in_pieces or order.adapts:
             return planner.in_pieces(pieces, grouped), None
         drawn = next(pieces)
-        plan = planner.drawn(drawn, grouped, seed, order.per_rank)
-        if order.per_rank and plan.num_batches > planner.steps_for(planner.steady) * self.sharding.repeats:
+        batches = self.batch_count(planner, start)
+        plan = planner.drawn(drawn, grouped, seed, batches)
+
+        def too_long() -> bool:
+            return plan.num_batches > planner.steps_for(batches, len(drawn.ids)) * self.sharding.repeats
+
+        for attempt in range(1, 4 if planner.rules.adaptive and order.is_random and planner is self.planner else 0):
+            if too_long():  # A few draws in a thousand are so heavy. Another is as good, and keeps the length.
+                drawn = next(order.draw(count, start, self.sharding, look, attempt))
+                plan = planner.drawn(drawn, grouped, seed, batches)
+        if order.per_rank and too_long():
             raise RuntimeError(
                 "This subclass of DistributedSampler gives this rank more than its steps can hold, and other ranks "
                 "would wait for it.\nUse DistributedSampler itself, a larger budget, or FixedSizeStrategy.PadToMax."
@@ -103,7 +144,12 @@ class PlannedEpoch(Epoch):
         self._done = start.earlier["position"] if start.earlier else 0
         if start.earlier:
             plans = migration.rest(plans, self._done, planner, pipeline.planner)
-        self.start = replace(start, generator=start.generator or noted, order=checksum or start.order)
+        self.start = replace(
+            start,
+            generator=start.generator or noted,
+            order=checksum or start.order,
+            batches=pipeline.batch_count(planner, start) or None,
+        )
         self.plan = plans[0] if isinstance(plans, list) and len(plans) == 1 else None
         self._plans = plans
         if isinstance(plans, list):
@@ -112,18 +158,50 @@ class PlannedEpoch(Epoch):
             self.length = pipeline.length(replace(start, earlier=None))
         #: Where a sampler is read in pieces: the checksum of its order after each of the latest steps.
         self._checksums: deque[tuple[int, int]] = deque(maxlen=RECENT)
+        self._moved: deque[tuple[int, frozenset[Place]]] = deque(maxlen=RECENT)
 
     def steps(self) -> Iterator[Step]:
-        steps = self._all_steps()
-        if self._pipeline.order.in_pieces or self._pipeline.order.adapts:
-            steps = self._checked(steps)
-        return itertools.islice(steps, self.start.position - self._done, None)
+        return itertools.islice(self._every_step(), self.start.position - self._done, None)
 
     def batches(self, pool: Pool) -> Iterator[Batch]:
-        return pool.run(self._pipeline.job, self.steps())
+        return self._with_overflow(pool) if self._pipeline.moves else pool.run(self._pipeline.job, self.steps())
 
     def reached(self, position: int) -> Position:
-        return replace(self.start, position=position, order=dict(self._checksums).get(position, self.start.order))
+        start, pipeline = self.start, self._pipeline
+        moved = sorted(map(list, dict(self._moved).get(position, map(tuple, start.moved or ()))))
+        shared = pipeline.sharding.ranks > 1 and pipeline.source.variation.replayable
+        rank = pipeline.sharding.rank if pipeline.varies and pipeline.sharding.ranks > 1 and not shared else None
+        order = dict(self._checksums).get(position, start.order)
+        return replace(start, position=position, order=order, moved=None if shared else moved or None, rank=rank)
+
+    def _every_step(self) -> Iterator[Step]:
+        order = self._pipeline.order
+        return self._checked(self._all_steps()) if order.in_pieces or order.adapts else self._all_steps()
+
+    def _with_overflow(self, pool: Pool) -> Iterator[Batch]:
+        pipeline, start, planned = self._pipeline, self.start, self.length
+        order, sharding, collator = pipeline.order, pipeline.sharding, pipeline.collator
+        assert isinstance(collator, PaddedCollator)
+        if start.position and start.rank not in (None, sharding.rank):
+            raise ValueError(
+                f"The state is rank {start.rank}'s, and the dataset draws its sizes from a generator of its own, so "
+                "the ranks' states differ.\nSave and load the state on each rank, or draw from the global generators."
+            )
+        ordered, alone = not (order.shuffle or order.is_random), sharding.ranks == 1 and not order.per_rank
+        overflow = Overflow(pipeline.source, collator, ordered, alone, order.drop_last is True, self.skipped)
+        # One state serves all ranks, so each finds out what it had moved by going through its epoch again.
+        replays = pipeline.varies and sharding.ranks > 1 and start.rank is None
+        position, numbered = self._done if replays else start.position, enumerate(self._every_step(), self._done + 1)
+        overflow.resume(map(tuple, start.moved or ()), itertools.islice(numbered, position - self._done))  # type: ignore[arg-type]
+        mine, theirs = itertools.tee(numbered)
+        attempts = pool.run(pipeline.attempts, (step for _, step in theirs))
+        each = ((number, step, attempt) for (number, step), attempt in zip(mine, attempts))
+        for batch in overflow.batches(each, planned, WINDOW if pipeline.varies else 1):
+            position += 1
+            self._moved.append((position, overflow.moved))
+            self.length = planned and max(planned, start.position) + overflow.extra
+            if position > start.position:
+                yield batch
 
     def _all_steps(self) -> Iterator[Step]:
         sharding, done = self._pipeline.sharding, self._done

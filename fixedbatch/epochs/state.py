@@ -27,6 +27,10 @@ class Position:
     told: int | None = None
     #: A checksum of the sampler's whole order, or of all that a stream has given so far.
     order: int | None = None
+    #: The batches that a sampler's order was evened out to.
+    batches: int | None = None
+    #: Items that are out of their planned step, each as that step's number and its place there.
+    moved: list[list[int]] | None = None
     #: The process that this describes, where others would say otherwise.
     rank: int | None = None
     #: For an epoch that a state of version 1 began: that state's setting, and its position.
@@ -90,9 +94,13 @@ _CHECKS = {
     "version": lambda value: type(value) is int and value > 0,
     "setting": lambda value: isinstance(value, Mapping),
     "seed": lambda value: type(value) is int,
-    **dict.fromkeys(("epoch", "position", "told", "order", "rank"), _is_count),
+    **dict.fromkeys(("epoch", "position", "told", "order", "batches", "rank"), _is_count),
     "finished": lambda value: type(value) is bool,
     "generator": _is_generator,
+    "moved": lambda value: (
+        isinstance(value, list)
+        and all(isinstance(place, list) and len(place) == 2 and all(map(_is_count, place)) for place in value)
+    ),
     "earlier": lambda value: (
         isinstance(value, Mapping) and isinstance(value.get("setting"), Mapping) and _is_count(value.get("position"))
     ),

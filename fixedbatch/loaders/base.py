@@ -6,7 +6,7 @@ import functools
 import itertools
 import warnings
 from dataclasses import replace
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from ..epochs.workers import Workers
 from ..errors import OverSizeWarning, whole_number
 from ..planning.plan import NO_IDS
 from ..planning.report import Report
+from ..planning.steps import Step
 from ..sources.handles import leaving_files_closed
 from ..sources.nested.tensors import bytes_of
 from ..sources.nested.tree import map_fields
@@ -113,6 +114,7 @@ class Loader(DataLoader):
     def load_state_dict(self, state: State) -> None:
         """Make the next pass begin with the first batch that had not been delivered at `state_dict`."""
         self._epochs.load_state_dict(state)
+        self._expose(self._steps, self.batch_sampler)
 
     def peek(self, count: int | None = None) -> Iterator[Batch]:
         """The batches of the next pass, or the first `count` of them, without moving the loader or any generator."""
@@ -132,10 +134,13 @@ class Loader(DataLoader):
             return
         loads = np.column_stack([plan.loads(source.sizes.whole), plan.counts])
         least = np.where(plan.counts[:, None] > 0, loads, loads.max() + 1).argmin(axis=0) // pipeline.sharding.repeats
-        with leaving_files_closed(None if source.calm else source.dataset):
-            for number, step in enumerate(pipeline.sharding.steps(plan, 0)):
-                if number < 2 or number in least:
-                    yield pipeline.collator.collate(source, step)
+        steps = enumerate(pipeline.sharding.steps(plan, 0))
+        yield from self._collated(step for number, step in steps if number < 2 or number in least)
+
+    def _collated(self, steps: Iterable[Step]) -> list[Batch]:
+        source, collator = self._epochs.pipeline.source, self._epochs.pipeline.collator
+        with leaving_files_closed(None if source.calm else source.dataset), Randomness(None).running(last=True):
+            return [collator.collate(source, step) for step in steps]
 
     def __call__(
         self,
@@ -208,7 +213,7 @@ class Loader(DataLoader):
         if not ledger.seen and source.schema and source.sizes.take(NO_IDS).shape[1]:
             plan = (epoch or epochs.upcoming()).plan
             if plan is not None:
-                return ledger.report_of_plan(plan, source.sizes.whole, rules.budgets[-1], rules.strategy)
+                return ledger.report_of_plan(plan, source.sizes.whole, pipeline.collator.budgets, rules.strategy)  # type: ignore[attr-defined]
         if not ledger.seen:
             ledger = Ledger(quiet=True)
             ledger.open(observe=True)

@@ -121,6 +121,7 @@ class StepSampler:
         streamed = self._first.source.ordered is not None
         self._handle: Any = (_Sharded if streamed else _Shuffled if order.shuffle else _Ordered)(self, loader.generator)
         self._sampler: Any = self._handle
+        self._recipe = loader._epochs.recipe
         self._ranks: dict[object, Epochs] = {}
         self._watch: Watch | None = None
         self._edited = False
@@ -182,7 +183,12 @@ class StepSampler:
             self._edited |= self._watch is not None and self._watch.changed()
             self._watch = self._watch or deep_watch(pipeline.source.dataset)
         # Someone else's workers hold the dataset as it was, and cannot pass graphs from one step to another.
-        if (pipeline.direct and pipeline.source is self._first.source and not self._edited) or not self.relays:
+        if (
+            pipeline.direct
+            and pipeline.source is self._first.source
+            and epochs.recipe is self._recipe
+            and not self._edited
+        ) or not self.relays:
             for step in epochs.steps():
                 indices = Indices(step.own_ids.tolist())
                 indices.step = step.compact()

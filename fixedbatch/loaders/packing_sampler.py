@@ -11,7 +11,7 @@ from torch.utils.data import Sampler
 from ..assembly.unpadded.collators import FunctionCollator
 from ..epochs.epochs import Epochs
 from ..epochs.order import Order
-from ..epochs.pipeline import Pipeline
+from ..epochs.pipeline import Pipeline, Recipe
 from ..epochs.planned import PlannedPipeline
 from ..errors import whole_number
 from ..planning.batching import Rules
@@ -78,7 +78,7 @@ class StreamPackingSampler(Sampler[List[int]]):
 
 
 @dataclass(frozen=True)
-class _Packing:
+class _Packing(Recipe):
     max_num_graphs: int
     max_num_nodes: Counts | None
     max_num_edges: Counts | None

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Collection, Iterable, Iterator
+from typing import Any, Callable, Collection, Iterable, Iterator
 
 from torch.utils.data import IterableDataset
 from torch_geometric.loader import NodeLoader
 
-from ..assembly.collator import Collator
+from ..assembly.collator import Batch, Collator
 from ..assembly.padder import Padding
 from ..assembly.seeds import SubgraphCollator
 from ..epochs.order import Order
@@ -41,8 +41,8 @@ class PaddedLoader(Loader):
 
     Args:
         loader: Any loader that can be iterated again, or with options, any iterator.
-        fixed_size_options: The budget. By default it is a bound that PyG's samplers cannot exceed; for other
-            loaders, and after a transform, the largest of 200 batches with headroom.
+        fixed_size_options: The budget. By default it is measured from some batches, and the seeds of a batch
+            that is larger all the same are split among other batches. Nothing is trimmed or left out.
         over_size_strategy: What happens to a batch that does not fit. Trimming keeps the seeds.
         options: PopTorch's or the emulator's `Options`. Each item is then a step of micro-batches.
         **kwargs: `drop_last` and the arguments for workers, which by default are the inner loader's.
@@ -67,6 +67,7 @@ class PaddedLoader(Loader):
         options: StepOptions = None,
         *,
         axes: Axes | None = None,
+        batch_transform: Callable[[Batch], Batch] | None = None,
         **kwargs: Any,
     ) -> None:
         self.inner = self.loader = loader
@@ -92,11 +93,19 @@ class PaddedLoader(Loader):
         if untyped is not None:
             source = SubgraphSource(untyped.dataset, untyped.loader, schema, settings.exclude)
         follow, advice = key_set("follow_batch", follow_batch), "choose an over_size_strategy that trims"
-        padding = Padding(OverSizeStrategy(over_size_strategy), add_pad_masks, follow, False, advice=advice)
+        padding = Padding(
+            OverSizeStrategy(over_size_strategy), add_pad_masks, follow, False, advice=advice, transform=batch_transform
+        )
         seeds = size if isinstance(loader, NodeLoader) and not order.grouped else None
         choose = _Choice(self.fixed_size_options.copy(), padding, replace(settings, schema=schema), seeds)
         window = partial(SubgraphSource, loader=None, schema=schema, exclude=settings.exclude)
-        self._set_up(source, CountedRecipe(size, choose, 0, window), order, options, kwargs)
+        self._set_up(
+            source,
+            CountedRecipe(size, choose, 0, window, moves=self.fixed_size_options.adaptive),
+            order,
+            options,
+            kwargs,
+        )
         vars(self).update(batch_size=getattr(self.inner, "batch_size", None))
 
     def __getattr__(self, name: str) -> Any:
@@ -108,9 +117,13 @@ class PaddedLoader(Loader):
     def report(self) -> Report:
         """The fill and the losses of the latest epoch, or before any of its first steps."""
         report = self._report()
-        if min(list(report.fill.values())[:-1], default=1) < 0.5:
+        if min(list(report.fill.values())[:-1], default=1) < 0.5 and not self.fixed_size_options.adaptive:
             report.suggestion = "FixedSizeOptions.from_loader(loader.inner), with an over_size_strategy that trims"
         return report
+
+    def examples(self) -> list[Batch]:
+        """One batch of the loader's one shape, to compile on beforehand."""
+        return [self.first()]
 
 
 class _Batches(IterableDataset):

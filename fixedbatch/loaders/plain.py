@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any, Callable, Collection, Iterator
 
+import numpy as np
 import torch
 from torch.utils.data import default_convert
 from torch_geometric.data import Batch as PygBatch
@@ -17,6 +18,7 @@ from ..epochs.order import ANY_SIZE, Order
 from ..epochs.proxy import unwrapped
 from ..epochs.ranks import StepOptions, sharding_of
 from ..errors import whole_number
+from ..planning.plan import Plan
 from ..planning.steps import Sharding
 from ..sources.opening import SampleSource
 from ..sources.scan import is_indexed
@@ -39,6 +41,7 @@ class UnpaddedLoader(Loader):
         options: StepOptions,
         arguments: dict[str, Any],
         join: bool = True,
+        needs: Callable[[Source, Plan], np.ndarray] | None = None,
     ) -> None:
         order, dataset = Order.of(shuffle, arguments), source.dataset
         size = ANY_SIZE if order.grouped else 1 if batch_size is None else whole_number("batch_size", batch_size, 1)
@@ -51,7 +54,12 @@ class UnpaddedLoader(Loader):
         )
         self.options = options
         self._set_up(
-            source, CountedRecipe(size, steps, arguments.get("num_workers", 0)), order, options, arguments, samples
+            source,
+            CountedRecipe(size, steps, arguments.get("num_workers", 0), needs=needs),
+            order,
+            options,
+            arguments,
+            samples,
         )
         vars(self).update(batch_size=None if order.grouped else batch_size)
         if isinstance(collator, FunctionCollator) and is_indexed(dataset) and not collator.single and options is None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Iterator
 
 import numpy as np
 
 from ..epochs.order import Order
+from ..epochs.overflow import WINDOW
 from ..epochs.samplers import OneShot, detached
 from ..options import FixedSizeOptions
 from ..planning.plan import Plan, chunks, largest
@@ -28,7 +30,7 @@ from ..sources.subgraphs.bounds import safe_load
 from ..sources.subgraphs.source import SubgraphSource, batches_graphs
 
 #: Batches looked at for the schema, for a budget, and at most from a loader of unknown length.
-_SCHEMA_BATCHES, _BUDGET_BATCHES, _STREAMED_BATCHES = 4, 200, 2000
+_SCHEMA_BATCHES, _BUDGET_BATCHES, _STREAMED_BATCHES = 4, 100, 2000
 
 
 @dataclass(frozen=True)
@@ -101,11 +103,35 @@ def _default_options(sampled: Sampled, settings: Settings) -> FixedSizeOptions:
             size = max(int(plan.counts.max(initial=1)) for plan in itertools.islice(sampled.epochs(), 32))
         assert graphs.schema is not None
         return FixedSizeOptions.above(graphs.schema, largest(planned_sizes(graphs).whole) * size, size + 1)
+    trial = schema, loads, counts = sampled.tried(_BUDGET_BATCHES, settings)
+    if sampled.source is None:
+        return FixedSizeOptions.above(schema, with_headroom(largest(loads)), int(counts.max()) + 1)
+    # Room on the axes of seeds and labels costs little, and lets a batch take what another could not hold.
+    spare = np.array([1.125 if axis.kind == EXTRA else 1.05 for axis in schema.axes])
+    rows = np.ceil(_likely_rows(trial, next(sampled.epochs()), sampled.order.name == "kept", spare)).astype(np.int64)
     bound = None if sampled.order.grouped else safe_load(loader, schema, largest(loads), size)
-    if bound is None:
-        schema, loads, counts = sampled.tried(_BUDGET_BATCHES, settings)
-        bound = with_headroom(largest(loads))
-    return FixedSizeOptions.above(schema, bound, int(counts.max()) + 1)
+    if bound is not None and (bound <= 1.05 * rows).all():
+        return FixedSizeOptions.above(schema, bound, int(counts.max()) + 1)
+    single = safe_load(loader, schema, rows * 0, 1)
+    if bound is not None and single is not None:  # Any one seed fits, where a bound says what that takes.
+        rows = np.minimum(rows, bound) if size == 1 else np.maximum(rows, single * (single < bound))
+    options = FixedSizeOptions.above(schema, rows, int(counts.max() * 1.125) + 1)
+    options.adaptive = True
+    return options
+
+
+def _likely_rows(trial: Trial, epoch: Plan, kept: bool, spare: np.ndarray) -> np.ndarray:
+    """Rows that few batches exceed, and that leave the others room for what those overflow."""
+    loads, batches = trial.loads, epoch.num_batches
+    full = loads[np.resize(epoch.counts, len(loads)) == epoch.counts.max()] if len(loads) >= batches else loads
+    mean, deviation = full.mean(axis=0), full.std(axis=0)
+    # As many deviations as some 15% of padding buys. In a short epoch, few other batches can help out.
+    least = 4 if epoch.counts.max() == 1 else max(2.3, 5 / math.sqrt(min(batches, WINDOW)))
+    chance = np.clip(0.15 * mean / np.maximum(deviation, 1e-9), least, 6)
+    if kept and len(loads) >= 2 * batches:  # Each batch has been seen several times, and is always much the same.
+        each = loads[: len(loads) // batches * batches].reshape(-1, batches, loads.shape[1])
+        return np.maximum((each.mean(axis=0) + 4 * each.std(axis=0)).max(axis=0), mean * spare)
+    return np.max([mean + chance * deviation, mean * spare, largest(loads) * (kept or epoch.counts.max() == 1)], axis=0)
 
 
 def _add_extra_sizes(options: FixedSizeOptions, trial: Trial, sampled: Sampled, settings: Settings) -> None:

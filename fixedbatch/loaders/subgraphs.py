@@ -21,8 +21,8 @@ from .padded import PaddedLoader
 class FixedSizeNeighborLoader(PaddedLoader):
     """PyG's `NeighborLoader`, padded. Seeds come first, and `seeds_mask` marks them.
 
-    `batch_size` counts seeds. The default budget is the most that the fan-outs can reach, so nothing is
-    trimmed; `FixedSizeOptions.from_loader` on a `NeighborLoader` gives a tighter one. See `PaddedLoader`
+    `batch_size` counts seeds. The default budget is measured, and seeds that overflow it move to another
+    batch, so nothing is trimmed. See `PaddedLoader`
     for the arguments from `over_size_strategy` on, and `NeighborLoader` for all others.
     """
 
@@ -82,7 +82,7 @@ class FixedSizeNeighborLoader(PaddedLoader):
 class FixedSizeClusterLoader(PaddedLoader):
     """PyG's `ClusterLoader`, padded. `batch_size` counts clusters, which are merged into one graph.
 
-    The default budget holds the largest clusters together. `kwargs` go to `ClusterLoader`.
+    The default budget is measured, as in `PaddedLoader`. `kwargs` go to `ClusterLoader`.
     """
 
     def __init__(
@@ -109,5 +109,5 @@ class FixedSizeClusterLoader(PaddedLoader):
 
 def _own_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
     """Take out those that PyG's loader does not know."""
-    names = ["mode", "async_options", *["drop_last"] * (arguments.get("drop_last") == "step")]
+    names = ["mode", "async_options", "batch_transform", *["drop_last"] * (arguments.get("drop_last") == "step")]
     return {name: arguments.pop(name) for name in names if name in arguments}

@@ -10,8 +10,10 @@ from ..errors import OverSizeError
 from ..schema.axes import NODE
 from .batching import PROOF_SEED, Batching, Rules
 from .budget import Budget
+from .defaults import smaller_capacities
 from .fitting import Demand, fit_budget
 from .report import GOOD_FILL, fills
+from .shapes import smallest_fitting
 from .strategies import FixedSizeStrategy
 
 
@@ -42,3 +44,17 @@ def advise(demand: Demand, budget: Budget, best: float) -> Advice | None:
         if fill > best + 0.01:
             best, advice = fill, Advice(better, choice, fill)
     return advice
+
+
+def fill_with_shapes(demand: Demand, top: Budget, shapes: int) -> float:
+    """The fill of the emptiest axis if batches may also have smaller shapes, judged on some of the graphs."""
+    demand = demand._replace(sizes=np.minimum(demand.sizes[:: len(demand.sizes) // 10_000 + 1], top.capacity))
+    smaller = smaller_capacities(demand, top.capacity, top.slots, shapes - 1)
+    rules = Rules(
+        (*(Budget.holding(top.axes, each, top.slots) for each in smaller), top), demand.strategy, adaptive=True
+    )
+    trial = Batching(demand.sizes, rules)
+    plan = trial.shuffled(PROOF_SEED) if demand.shuffle else trial.in_order(np.arange(len(demand.sizes)))
+    loads = plan.loads(demand.sizes)
+    rows = np.array([budget.rows for budget in rules.budgets])[smallest_fitting(loads, rules.capacities)]
+    return float((loads.sum(axis=0) / np.maximum(rows.sum(axis=0), 1)).min(initial=1))

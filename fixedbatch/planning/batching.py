@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Callable
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from .budget import SKIP_ADVICE, Budget, name_graphs
 from .packers.binpack import fewest_batches
 from .packers.dealing import Dealer, Shuffler
 from .packers.greedy import next_fit, shed
-from .plan import NO_IDS, Plan, chunks, largest, totals
+from .plan import NO_IDS, Plan, chunks, largest, running_total, totals
 from .rng import new_state, permutation
+from .shapes import tiered
 from .strategies import FixedSizeStrategy, OverSizeStrategy
 
 #: The seed of the plan that proves a budget. `fit` and the loader both find that plan from it.
@@ -38,6 +40,16 @@ class Rules:
     exact: bool = True
     #: The way out that an `OverSizeError` names, beside a larger budget.
     advice: str = SKIP_ADVICE
+    #: Whether this is the default plan, which regroups what does not fit, and adds a `reserve` of room at the
+    #: end of an epoch for what may overflow.
+    adaptive: bool = False
+    reserve: bool = False
+    #: Gives the shape that each batch needs, where that does not follow from the budgets.
+    needs: Callable[[Plan], np.ndarray] | None = None
+
+    @property
+    def capacities(self) -> np.ndarray:
+        return np.array([budget.capacity for budget in self.budgets])
 
 
 class Batching:
@@ -62,7 +74,7 @@ class Batching:
         if self.strategy is FixedSizeStrategy.PadToMax:
             plan = chunks(order, slots)
         else:
-            plan = next_fit(self._clipped, order, capacity, slots)
+            plan = next_fit(self._clipped, order, self.rules.capacities, slots)
         if final and self.drop_last and self._tail(plan, self._clipped):
             plan = plan.head(plan.num_batches - 1)
         return self.settle(plan._replace(skipped=skipped))
@@ -95,6 +107,11 @@ class Batching:
 
     def settle(self, plan: Plan) -> Plan:
         """Apply the over-size strategy to batches that are already chosen. Trimming is left for later."""
+        if self.rules.adaptive and not self._fits(plan):
+            parts = [self._admit(ids) for ids in plan.batches()]
+            split = [next_fit(self._clipped, ids, self.budget.capacity, self.budget.slots) for ids, _ in parts]
+            ids, counts = (np.concatenate(each) for each in zip(*((part.ids, part.counts) for part in split)))
+            return Plan(ids, running_total(counts), np.concatenate([plan.skipped, *(left for _, left in parts)]))
         if plan.num_batches:
             fullest = int(plan.counts.argmax())
             self.budget.check_count(len(plan.batch(fullest)), f"batch {fullest}")
@@ -109,6 +126,10 @@ class Batching:
         self._admit(plan.ids)
         ids = plan.batch(int(over[:, over.any(axis=0).argmax()].argmax()))
         raise self.budget.error(name_graphs(ids), totals(self.sizes[ids]), _BATCH_ADVICE, self._rigid)
+
+    def _fits(self, plan: Plan) -> bool:
+        rows = (plan.loads(self._clipped) <= self.budget.capacity).all() and not len(self._admit(plan.ids)[1])
+        return bool(rows and plan.counts.max(initial=0) <= self.budget.slots)
 
     def _admit(self, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Split `order` into the graphs that can have a batch, and those that are skipped."""
@@ -149,6 +170,10 @@ class Batching:
             return Shuffler(dealer, proof, self._tail(proof, sizes)), True
 
         batches, tail = -(-len(sizes) // slots), len(sizes) % slots
+        if len(self.rules.budgets) > 1 and batches > 1:
+            shuffler = tiered(sizes, self.rules.capacities, slots, PROOF_SEED)
+            if shuffler is not None:
+                return shuffler, True
         attempts = [(dealer, False), (dealer, True)]
         if self._rigid.any() and not self._rigid.all():  # Make room where trimming cannot.
             attempts.append((Dealer(sizes * self._rigid, capacity, slots), True))
@@ -156,6 +181,8 @@ class Batching:
             deal = candidate.deal(batches, tail, PROOF_SEED, 1, use_tail)
             if deal.fits:
                 return Shuffler(candidate, deal.plan, tail, use_tail), True
+        if self.rules.adaptive:  # The dataset has been edited since the budget was fitted.
+            return Shuffler(dealer, fewest_batches(dealer, PROOF_SEED)), True
         if self.over_size is not OverSizeStrategy.Skip and not len(skipped):
             self.settle(deal.plan)  # Refuse now, rather than in the first unlucky epoch.
         return Shuffler(dealer, deal.plan, tail), False

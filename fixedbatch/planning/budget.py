@@ -23,11 +23,18 @@ class Budget:
         self.axes = tuple(axes)
         self.rows = np.array(rows, dtype=np.int64)
         self.capacity = self.rows - spare_rows(axes)
+        #: By axis, the most nodes that one graph has, and the most edges that one node has.
+        self.per_graph = self.capacity
         self.num_graphs = num_graphs
         self.slots = num_graphs - 1
         for axis, count in zip(axes, self.rows):
             if count < axis.spare:
                 raise ValueError(f"{axis.setting}={count} is too small: padding alone needs {axis.spare} {axis.label}.")
+
+    @classmethod
+    def holding(cls, axes: Sequence[Axis], capacity: np.ndarray, slots: int, multiple: int = 1) -> Budget:
+        rows = np.maximum(np.ceil(capacity).astype(np.int64) + spare_rows(axes), 1)  # Devices refuse empty tensors.
+        return cls(axes, -(-rows // multiple) * multiple, slots + 1)
 
     def rigid(self, over_size: OverSizeStrategy) -> np.ndarray:
         """Which axes the over-size strategy cannot trim."""

@@ -8,12 +8,13 @@ import numpy as np
 
 from ..schema.axes import Axis
 from .batching import PROOF_SEED
-from .budget import Budget, spare_rows
+from .budget import Budget
 from .packers.binpack import fewest_batches
 from .packers.dealing import Dealer
 from .packers.greedy import next_fit
 from .plan import chunks, largest, totals
 from .rng import new_state, permutation
+from .shapes import small_company
 from .strategies import FixedSizeStrategy
 
 #: Room above the mean load that makes balancing quick.
@@ -44,7 +45,6 @@ class _Fitter:
     def __init__(self, axes: Sequence[Axis], demands: Sequence[Demand], given: dict[int, int], multiple: int) -> None:
         self.axes, self.multiple = axes, multiple
         self.demands = [demand for demand in demands if len(demand.sizes)]
-        self.spare = spare_rows(axes)
         self.fixed = np.array([at in given for at in range(len(axes))], dtype=bool)
         self.given = np.array([given.get(at, 0) for at in range(len(axes))], dtype=np.int64)
         self.floor = np.max([largest(demand.sizes) for demand in self.demands], axis=0)
@@ -70,8 +70,7 @@ class _Fitter:
         return self._for_slots(low)[0]
 
     def _budget(self, need: np.ndarray, slots: int) -> Budget:
-        rows = np.maximum(np.ceil(need).astype(np.int64) + self.spare, 1)  # Devices refuse empty tensors.
-        rows = -(-rows // self.multiple) * self.multiple
+        rows = Budget.holding(self.axes, need, slots, self.multiple).rows
         return Budget(self.axes, np.where(self.fixed, self.given, rows), slots + 1)
 
     def _for_slots(self, slots: int) -> tuple[Budget, np.ndarray]:
@@ -114,9 +113,7 @@ class _Fitter:
             if tail < _FEW:
                 need += Dealer(sizes, top, slots).tail_shortfall(tail) / 0.75 / (batches - (tail > 0))
             # The largest graph needs company, and should have a choice of it.
-            pool = min(graphs - 1, max(graphs // 4, slots))
-            small = np.array([np.partition(column, pool)[:pool].mean() for column in sizes.T])
-            need = np.maximum(need, top + small * (slots - 1))
+            need = np.maximum(need, top + small_company(sizes, slots))
         return np.minimum(np.ceil(need).astype(np.int64), np.minimum(top * slots, total))
 
     def _for_packing(self, slots: int | None) -> Budget:

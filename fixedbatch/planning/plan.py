@@ -42,6 +42,10 @@ class Plan(NamedTuple):
     def head(self, num_batches: int) -> Plan:
         return Plan(self.ids[: self.bounds[num_batches]], self.bounds[: num_batches + 1], self.skipped)
 
+    def between(self, low: int, high: int) -> Plan:
+        bounds = self.bounds[low : high + 1]
+        return Plan(self.ids[bounds[0] : bounds[-1]], bounds - bounds[0])
+
     def then(self, other: Plan) -> Plan:
         return Plan.of_counts(np.append(self.ids, other.ids), np.append(self.counts, other.counts))
 

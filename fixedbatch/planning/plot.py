@@ -33,7 +33,7 @@ def draw(report: Report) -> Figure:
         axis = report.axes[label]
         if at < report.sizes.shape[1]:
             _draw_sizes(above, report.sizes[:, at], axis.budget, label)
-        share = report.loads[::every, at] / max(axis.budget, 1)
+        share = report.loads[::every, at] / np.maximum(report.rows[::every, at], 1)
         edges = np.arange(len(share) + 1) * every
         below.stairs(np.ones(len(share)), edges, fill=True, color=_PADDING, label="padding")
         below.stairs(share, edges, fill=True, color=_REAL, label="real")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Sequence
 
@@ -51,6 +52,15 @@ class Report:
     #: Graphs by axes, and batches by axes with the graphs last.
     sizes: np.ndarray = field(compare=False)
     loads: np.ndarray = field(compare=False)
+    #: Like `loads`: the rows of each batch's shape.
+    rows: np.ndarray = field(compare=False)
+    #: What would load the graphs faster, or `None`.
+    faster: str | None = field(default=None, compare=False)
+
+    @property
+    def shapes(self) -> dict[tuple[int, ...], int]:
+        """The number of batches of each shape, by its rows on each axis."""
+        return dict(sorted(Counter(map(tuple, self.rows.tolist())).items()))
 
     @property
     def fill(self) -> dict[str, float]:
@@ -75,28 +85,33 @@ class Report:
             f"skipped: {_some(self.skipped)}; trimmed: {_some(self.trimmed)}",
             f"limit: {self.limit}",
         ]
-        return "\n".join(lines + [f"better: {self.suggestion}"] * bool(self.suggestion))
+        if len(self.shapes) > 1:
+            each = (f"{count:,} of {' x '.join(f'{n:,}' for n in rows)}" for rows, count in self.shapes.items())
+            lines.insert(len(rows) + 1, f"shapes: {'; '.join(each)}")
+        advice = {"better": self.suggestion, "faster": self.faster}
+        return "\n".join(lines + [f"{name}: {text}" for name, text in advice.items() if text])
 
 
-def fills(loads: np.ndarray, budget: Budget, strategy: FixedSizeStrategy) -> np.ndarray:
-    """By axis, with the graphs last. An axis with no rows wastes none."""
-    rows = np.append(budget.rows, budget.num_graphs)
+def fills(loads: np.ndarray, budget: Budget, strategy: FixedSizeStrategy, rows: np.ndarray | None = None) -> np.ndarray:
+    """By axis, with the graphs last. `rows` are each batch's, if not the budget's. An axis with none wastes none."""
+    rows = np.broadcast_to(np.append(budget.rows, budget.num_graphs) if rows is None else rows, loads.shape)
     short = len(loads) > 1 and loads[-1, -1] < budget.slots and strategy is not FixedSizeStrategy.BinPack
-    full = loads[:-1] if short else loads
-    return np.where(rows > 0, full.sum(axis=0) / np.maximum(rows * len(full), 1), 1.0)
+    real, every = (each[: len(each) - short].sum(axis=0) for each in (loads, rows))
+    return np.where((every > 0) | (len(loads) == 0), real / np.maximum(every, 1), 1.0)
 
 
 def make_report(
     sizes: np.ndarray,
     loads: np.ndarray,
+    shapes: np.ndarray,
     budget: Budget,
     strategy: FixedSizeStrategy,
     skipped: Sequence[int],
     trimmed: Sequence[int],
     trimmed_rows: np.ndarray,
 ) -> Report:
-    """`sizes` are those of the graphs in the epoch's batches, and `loads` what each batch holds."""
-    fill = fills(loads, budget, strategy)
+    """`sizes` are those of the graphs in the epoch's batches, and `loads` what each batch holds of its `shapes`."""
+    fill = fills(loads, budget, strategy, shapes)
     top = largest(sizes)
     labels = [axis.label for axis in budget.axes] + ["graphs"]
     columns = zip([*budget.rows.tolist(), budget.num_graphs], fill.tolist(), [*top.tolist(), 1], [*trimmed_rows, 0])
@@ -105,7 +120,7 @@ def make_report(
     }
     bound = lower_bound(np.minimum(sizes, budget.capacity), budget.capacity, budget.slots)
     limit = _limit(loads, budget, strategy, fill, top, bound)
-    return Report(axes, len(loads), bound, sorted(skipped), sorted(trimmed), limit, None, sizes, loads)
+    return Report(axes, len(loads), bound, sorted(skipped), sorted(trimmed), limit, None, sizes, loads, shapes)
 
 
 def _limit(

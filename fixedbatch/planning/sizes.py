@@ -4,11 +4,21 @@ from __future__ import annotations
 
 import zlib
 from functools import cached_property
-from typing import Callable, Iterator
+from typing import Callable, Iterator, NamedTuple
 
 import numpy as np
 
+from .plan import NO_IDS, largest, totals
+
 _CHUNK = 1 << 18
+
+
+class Summary(NamedTuple):
+    """Of the graphs' rows, by axis."""
+
+    largest: np.ndarray
+    mean: np.ndarray
+    deviation: np.ndarray
 
 
 class SizeTable:
@@ -41,6 +51,16 @@ class SizeTable:
         for chunk in self.chunks():
             checksum = zlib.crc32(np.ascontiguousarray(chunk).reshape(-1).data, checksum)
         return checksum
+
+    @cached_property
+    def summary(self) -> Summary:
+        """From one pass, in bounded memory."""
+        top = total = squares = np.zeros(self.take(NO_IDS).shape[1])
+        for chunk in self.chunks():
+            top, total = np.maximum(top, largest(chunk)), total + totals(chunk)
+            squares = squares + [np.square(column, dtype=float).sum() for column in chunk.T]
+        mean = total / max(self.count, 1)
+        return Summary(top.astype(np.int64), mean, np.sqrt(np.maximum(squares / max(self.count, 1) - mean**2, 0)))
 
     def chunks(self) -> Iterator[np.ndarray]:
         for low in range(0, self.count, _CHUNK):

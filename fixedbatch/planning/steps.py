@@ -17,14 +17,14 @@ class Step(NamedTuple):
     #: Micro-batch `k` holds `ids[bounds[k]:bounds[k + 1]]`. The steps of a plan share one array.
     ids: np.ndarray
     bounds: np.ndarray
-    #: The number of its budget.
-    shape: int = 0
+    #: The number of its budget; by default the largest.
+    shape: int = -1
     seed: int = 0
 
     @classmethod
     def of(cls, ids: np.ndarray, repeats: int = 1, seed: int = 0) -> Step:
         """Some graphs, spread evenly over the micro-batches."""
-        return cls(ids, np.arange(repeats + 1) * len(ids) // repeats, 0, seed)
+        return cls(ids, np.arange(repeats + 1) * len(ids) // repeats, -1, seed)
 
     @property
     def own_ids(self) -> np.ndarray:
@@ -61,7 +61,7 @@ class Sharding:
         """The steps of this rank's plan, which follows `done` earlier steps of the epoch."""
         ids, bounds, repeats, group = plan.ids, plan.bounds, self.repeats, self.group
         seed += self.rank * repeats + done * group
-        shapes = plan.shapes.tolist() or [0] * plan.num_batches
+        shapes = plan.shapes.tolist() or [-1] * plan.num_batches
         for at in range(0, plan.num_batches, repeats):
             seed += group
             yield Step(ids, bounds[at : at + repeats + 1], shapes[at], seed)
@@ -140,4 +140,4 @@ def share_of(plan: Plan, rank: int, ranks: int, repeats: int) -> Plan:
 def close_steps(plan: Plan, group: int) -> tuple[Plan, Plan]:
     """Split the plan of an unfinished stream into whole steps, and the batches that more graphs may change."""
     closed = max(plan.num_batches - group, 0) // group * group
-    return plan.head(closed), Plan.of_counts(plan.ids[plan.bounds[closed] :], plan.counts[closed:])
+    return plan.head(closed), plan.between(closed, plan.num_batches)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Batch
+from torch_geometric.data import Batch, Data
 from torch_geometric.data.data import BaseData
 
 from ..errors import SchemaError
@@ -18,7 +18,7 @@ SEEDS = "seeds_mask"
 #: Python numbers that differ from batch to batch.
 COUNTS = ("batch_size", "num_sampled_nodes", "num_sampled_edges")
 #: Node indices that run along their first dimension, and that heterogeneous graphs keep beside the nodes.
-TRIPLETS = ("src_index", "dst_pos_index", "dst_neg_index")
+TRIPLETS = ("src_index", "dst_pos_index", "dst_neg_index", "root_n_id")
 #: These have a row for each seed or label.
 RAGGED = ("input_id", "seed_time", "edge_label", "edge_label_time", *TRIPLETS)
 
@@ -27,6 +27,8 @@ def graphs_in(item: object) -> list[BaseData]:
     """The graphs in something that a loader yields, with seeds marked and varying counts taken off."""
     if isinstance(item, Batch) and hasattr(item, "_slice_dict"):
         return item.to_data_list()
+    if isinstance(item, Batch) and "root_n_id" in item and "ptr" in item and "edge_index" in item:
+        return _ego_graphs(item)
     if isinstance(item, (list, tuple)) and item and all(isinstance(each, BaseData) for each in item):
         return list(item)
     if not isinstance(item, BaseData) or isinstance(item, Batch):
@@ -35,6 +37,30 @@ def graphs_in(item: object) -> list[BaseData]:
             "Make it yield a Data, a HeteroData, a list of them, or a Batch from Batch.from_data_list."
         )
     return [_mark_seeds(copy.copy(item))] if is_sampled(item) else [item]
+
+
+def _ego_graphs(batch: Batch) -> list[BaseData]:
+    """ShaDow's batch as a graph around each root. Its edges are sorted by source, and `y` has a row for each root."""
+    ptr, roots, held = batch.ptr, batch.root_n_id, pyg.attributes(batch)[None]
+    nodes, edges = ptr.diff(), torch.searchsorted(batch.edge_index[0].contiguous(), ptr).diff()
+    local = batch.edge_index - ptr[:-1].repeat_interleave(edges)
+    pieces = {
+        "edge_index": local.split(edges.tolist(), dim=1),
+        "root_n_id": (roots - ptr[:-1]).split(1),
+        SEEDS: torch.zeros(int(ptr[-1]), dtype=torch.bool).index_fill_(0, roots, True).split(nodes.tolist()),
+    }
+    for key, value in ((key, value) for key, value in held.items() if key not in (*pieces, "batch", "ptr")):
+        rows = len(value) if isinstance(value, Tensor) and value.dim() else None
+        cuts = [nodes, edges][:: -1 if "edge" in key else 1]
+        cut = (
+            torch.ones_like(nodes)
+            if key == "y" and rows == len(roots)
+            else next((c for c in cuts if c.sum() == rows), None)
+        )
+        pieces[key] = [value] * len(roots) if cut is None else value.split(cut.tolist())
+    blank = pyg.blank_state(Data)
+    each = zip(nodes.tolist(), *pieces.values())
+    return [pyg.new_graph(Data, blank, {None: dict(zip(pieces, rest), num_nodes=count)}) for count, *rest in each]
 
 
 def is_sampled(graph: BaseData) -> bool:

@@ -21,6 +21,7 @@ from ..schema.dtypes import SHARED
 
 #: A deep watch reads the contents of so many arrays and bytes. Of the rest, it sees edits through torch alone.
 _READ_ARRAYS, _READ_BYTES = 4096, 1 << 28
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
 _ATOMS = {str, bytes, int, float, bool, type(None)}
 _METHODS = ("__getitem__", "__getitems__", "__iter__", "__call__", "get", "forward")
 
@@ -47,7 +48,10 @@ class Watch:
         self._stamps = self._stamp()
         return self
 
-    def changed(self) -> bool:
+    def changed(self, generators_only: bool = False) -> bool:
+        if generators_only:
+            stamps = zip(self.contents, self._stamps[len(self.tensors) :])
+            return any(isinstance(each, _GENERATORS) and _contents(each) != before for each, before in stamps)
         try:
             same = self.containers == self._copies  # Python compares items by identity first.
         except (RuntimeError, ValueError):  # It went on to compare a tensor with its replacement.
@@ -95,7 +99,7 @@ def deep_watch(root: object, contents: bool = True, longest: float = math.inf) -
             if contents and len(watch.contents) < _READ_ARRAYS and (array := _readable(value)) is not None:
                 size += array.nbytes
                 watch.contents += [value] * (size <= _READ_BYTES)
-        elif isinstance(value, (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)):
+        elif isinstance(value, _GENERATORS):
             watch.contents += [value] * (not isinstance(value, random.SystemRandom))
         elif isinstance(value, (dict, list, deque, set, tuple)):
             watch.containers += [value] * (not isinstance(value, tuple))

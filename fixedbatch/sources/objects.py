@@ -11,16 +11,20 @@ from typing import Callable, Sequence
 import numpy as np
 
 from ..planning.packers.binpack import as_sizes
+from ..planning.plan import largest
 from ..planning.sizes import SizeTable
 from ..planning.steps import Step
+from .edits import deep_watch
 from .examine import AnySchema, Hints, examine, reader_for
 from .handles import leaving_files_closed
 from .scan import fetch, graphs_of, is_indexed, length_of
-from .seeding import seeded
+from .seeding import Randomness, seeded
 from .source import Dataset, Reading, Sample, Settings, Sizes, Source, Variation
 
 #: Graphs read to freeze a schema without a scan, or to see whether sizes are random.
 SAMPLE = 64
+#: Further reads where the dataset draws random numbers.
+_PROBED = 1024
 #: Where a transform changes sizes at random, no graph is expected to exceed this many times its scanned size,
 #: plus a few rows, since chance matters more in a small one.
 HEADROOM, HEADROOM_ROWS = 1.5, 8
@@ -36,9 +40,12 @@ class ObjectSource(Source):
         calm: bool,
         reopen: Callable[[bool], Source | None] | None = None,
         scanned: tuple[AnySchema | None, np.ndarray] | None = None,
+        samples: Dataset = None,
     ) -> None:
+        """`samples` gives the same samples as the dataset, more quickly."""
         self.dataset, self.calm, self._reopen, self._resized = dataset, calm, reopen, False
         self._samples = list(dataset) if isinstance(dataset, (list, deque)) and calm else dataset
+        self._samples = self._samples if samples is None else samples
         self._exclude = settings.exclude
         with nullcontext() if calm else leaving_files_closed(dataset):
             self.schema, sizes = scanned or self._scan(settings)
@@ -60,30 +67,53 @@ class ObjectSource(Source):
     def read(self, step: Step) -> Reading:
         assert self._reader is not None
         ids = step.own_ids
-        columns = self._reader.read(self.fetch(ids, step.seed), ids, defer=True)
+        samples = self.fetch(ids, step.seed)
+        columns = self._reader.read(samples, ids, defer=True)
         if self.variation.exact and columns.sizes().tobytes() != self.sizes.take(ids).tobytes():
             self._resized = True  # It has changed in a way that only reading shows.
-        return Reading.whole(columns, step)
+        return Reading.whole(columns, step, samples)
 
     def _scan(self, settings: Settings) -> tuple[AnySchema | None, np.ndarray]:
         limit, count = SAMPLE if settings.sizes is not None else settings.limit, length_of(self.dataset)
         total = count if limit is None else min(limit, limit if count is None else count)
         hints = Hints(settings.exclude, settings.axes, settings.ragged, settings.schema)
         with seeded(0):
-            return examine(itertools.islice(graphs_of(self.dataset), limit), total, hints, settings.progress_bar)
+            return examine(itertools.islice(graphs_of(self._samples), limit), total, hints, settings.progress_bar)
 
     def _probe(self, schema: AnySchema, sizes: np.ndarray) -> Variation:
-        """Read some graphs again, to see whether their sizes are random, and whether a seed decides them."""
-        reader = reader_for(schema, self._exclude)
+        """Read some graphs again, to see whether their sizes are random, how much, and whether a seed decides."""
+        reader, count = reader_for(schema, self._exclude), len(sizes)
 
-        def read(ids: np.ndarray) -> np.ndarray:
-            return np.vstack([reader.read(self.fetch(at, 1 + int(at[0])), at).sizes() for at in ids[:, None]])
+        def read(ids: np.ndarray, randomness: Randomness) -> np.ndarray:
+            with randomness.running():
+                return np.vstack([reader.read(fetch(self._samples, [at]), [at]).sizes() for at in ids.tolist()])
 
-        ids = np.unique(np.arange(SAMPLE) * (len(sizes) - 1) // (SAMPLE - 1))
-        again = read(ids)
-        if np.array_equal(again, sizes[ids]):
+        ids, randomness = np.unique(np.arange(SAMPLE) * (count - 1) // (SAMPLE - 1)), Randomness(1)
+        watch = deep_watch(self.dataset, contents=False, longest=64)
+        again = read(ids, randomness)
+        if not (randomness.used or watch.changed() or (again != sizes[ids]).any()):
             return Variation()
-        return Variation(False, True, np.array_equal(again, read(ids)))
+        # The largest graphs decide the least budget, and a rare change shows only in many reads.
+        bulky = np.argsort((sizes / np.maximum(largest(sizes), 1)).max(axis=1, initial=0))[-8:]
+        often = (again != sizes[ids]).any(axis=1).mean() > 0.25
+        more = np.arange(min(_PROBED // (4 if often else 1), 4 * count)) * 7919 % count
+        ids, again = np.append(ids, more), np.vstack([again, read(more, randomness)])
+        changes = again - sizes[ids]
+        if not changes.any():
+            return Variation(stateful=True)
+        top = largest(np.vstack([again, sizes[bulky], read(np.tile(bulky, 4), randomness)]))
+        # A large graph changes by more rows, and may be missing from those that were read.
+        relative = np.sqrt((changes**2).sum(axis=0) / np.maximum(((again + sizes[ids]) ** 2).sum(axis=0) / 4, 1))
+        spread = np.maximum(
+            np.sqrt((changes**2).mean(axis=0)), relative * np.sqrt((sizes.astype(float) ** 2).mean(axis=0))
+        )
+        some = ids[np.argsort(~changes.any(axis=1), kind="stable")[:SAMPLE]]
+        replayable = not watch.changed(generators_only=True) and np.array_equal(
+            read(some, Randomness(2)), read(some, Randomness(2))
+        )
+        return Variation(
+            False, True, replayable, True, tuple(spread.tolist()), tuple(np.maximum(top, largest(sizes)).tolist())
+        )
 
 
 def with_headroom(sizes: np.ndarray) -> np.ndarray:

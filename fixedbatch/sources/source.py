@@ -51,11 +51,19 @@ class Variation(NamedTuple):
     random: bool = False
     #: Whether one seed gives one size, so that every rank and every restart scans the same.
     replayable: bool = True
+    #: Whether reading draws random numbers or changes any state, so that a rare graph may still differ.
+    stateful: bool = False
+    #: Where sizes are random, by axis: the deviation between two reads of a graph, and the most rows in any read.
+    spread: tuple[float, ...] = ()
+    largest: tuple[int, ...] = ()
 
     @classmethod
-    def joined(cls, parts: Sequence[Variation]) -> Variation:
-        exact, random, replayable = zip(*parts)
-        return cls(all(exact), any(random), all(replayable))
+    def joined(cls, parts: Sequence[Source]) -> Variation:
+        """For datasets side by side."""
+        exact, random, replayable, stateful, *_ = zip(*(part.variation for part in parts))
+        tops = [part.variation.largest or tuple(part.sizes.summary.largest.tolist()) for part in parts]
+        spreads = [part.variation.spread or (0.0,) * len(top) for part, top in zip(parts, tops)]
+        return cls(all(exact), any(random), all(replayable), any(stateful), sum(spreads, ()), sum(tops, ()))
 
 
 class Reading(NamedTuple):
@@ -65,12 +73,14 @@ class Reading(NamedTuple):
     ids: np.ndarray
     bounds: np.ndarray
     names: np.ndarray
+    #: The samples themselves, where they were read one by one.
+    samples: Sequence[Sample] | None = None
 
     @classmethod
-    def whole(cls, columns: Columns | SampleColumns, step: Step) -> Reading:
+    def whole(cls, columns: Columns | SampleColumns, step: Step, samples: Sequence[Sample] | None = None) -> Reading:
         """For columns that hold just the step's graphs, in its order."""
         names = step.own_ids
-        return cls(columns, np.arange(len(names)), step.bounds - step.bounds[0], names)
+        return cls(columns, np.arange(len(names)), step.bounds - step.bounds[0], names, samples)
 
 
 class Source(Protocol):

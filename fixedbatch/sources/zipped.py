@@ -61,7 +61,7 @@ class ZipSource(Source):
     def __init__(self, dataset: Dataset, parts: Sequence[Source]) -> None:
         self.dataset, self._parts = dataset, parts
         self.sizes = SizeTable.of(np.hstack([part.sizes.whole for part in parts]))
-        self.calm, self.variation = all(part.calm for part in parts), Variation.joined([p.variation for p in parts])
+        self.calm, self.variation = all(part.calm for part in parts), Variation.joined(parts)
         schemas = [require_schema(part.schema) for part in parts]
         each = [one if isinstance(one, SampleSchema) else SampleSchema(Tree(GRAPH), [one]) for one in schemas]
         tree = Tree(tuple, tuple(range(len(each))), tuple(schema.tree for schema in each))

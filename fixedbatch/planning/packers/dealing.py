@@ -22,11 +22,20 @@ class Deal(NamedTuple):
         return not self.overflows.any()
 
 
+class Tiers(NamedTuple):
+    """For batches of several shapes, the largest first."""
+
+    #: The graphs that begin one batch each.
+    heads: np.ndarray
+    #: Batches by axes: the rows that each has less than the capacity.
+    handicap: np.ndarray
+
+
 class Dealer:
     """Deals shuffled graphs into batches of at most `slots`, then swaps until each fits."""
 
-    def __init__(self, sizes: np.ndarray, capacity: np.ndarray, slots: int) -> None:
-        self.sizes, self.capacity, self.slots = sizes, capacity, slots
+    def __init__(self, sizes: np.ndarray, capacity: np.ndarray, slots: int, tiers: Tiers | None = None) -> None:
+        self.sizes, self.capacity, self.slots, self._tiers = sizes, capacity, slots, tiers
         self.total = totals(sizes)
 
     def deal(self, batches: int, tail: int, seed: int, effort: float = 1, use_tail: bool = False) -> Deal:
@@ -44,12 +53,15 @@ class Dealer:
         if tail:
             count, width = np.append(count, tail), np.append(width, tail)
 
+        if self._tiers is not None:
+            heads = self._tiers.heads
+            order = np.insert(order[~np.isin(order, heads)], np.arange(len(heads)) * (self.slots - 1), heads)
         axes = len(self.capacity)
         dealt = np.zeros((len(order) + 1, axes), dtype=np.int64)
         np.take(self.sizes, order, axis=0, out=dealt[:-1], mode="clip")
         first, start = running_total(count), running_total(width)
         rows = np.arange(len(order))
-        load = Plan(rows, first).loads(dealt)
+        load = Plan(rows, first).loads(dealt) + self._handicap
         movable = start[-1] > len(order)
         cells = np.zeros(start[-1], dtype=np.uint32)
         cells[_occupied(count, width) if movable else slice(None)] = rows
@@ -72,11 +84,15 @@ class Dealer:
         twin[np.lexsort(self.sizes.T)] = order[np.lexsort(self.sizes[order].T)]
         ids = twin[plan.ids]
         batch_of = np.repeat(np.arange(plan.num_batches), plan.counts)
-        swaps.stir(self.sizes, ids, batch_of, plan.loads(self.sizes), self.capacity, state)
+        swaps.stir(self.sizes, ids, batch_of, plan.loads(self.sizes) + self._handicap, self.capacity, state)
         place = np.arange(plan.num_batches)
         body = plan.num_batches - (tail > 0)
         place[:body] = permutation(body, state)
         return Plan.of_counts(ids[np.argsort(place[batch_of], kind="stable")], plan.counts[np.argsort(place)])
+
+    @property
+    def _handicap(self) -> np.ndarray | int:
+        return 0 if self._tiers is None else self._tiers.handicap
 
     def tail_shortfall(self, tail: int) -> np.ndarray:
         """How many rows `tail` random graphs may plausibly have below their mean."""

@@ -9,9 +9,12 @@ from ..plan import Plan
 
 
 def next_fit(sizes: np.ndarray, order: np.ndarray, capacity: np.ndarray, slots: int) -> Plan:
-    """Keep the order, and close a batch when the next graph does not fit."""
-    bounds = np.zeros(len(order) + 1, dtype=np.int64)
-    batches = _next_fit(sizes, order, capacity, slots, np.zeros_like(capacity), bounds)
+    """Keep the order, and close a batch when the next graph does not fit.
+
+    Given several capacities, from the smallest up, each batch takes the one that it fills best.
+    """
+    bounds, capacities = np.zeros(len(order) + 1, dtype=np.int64), np.array(capacity, dtype=np.int64, ndmin=2)
+    batches = _next_fit(sizes, order, capacities, slots, np.zeros_like(capacities[0]), bounds)
     return Plan(order, bounds[: batches + 1].copy())
 
 
@@ -54,15 +57,23 @@ def _place(sizes: np.ndarray, graph: int, room: np.ndarray) -> bool:
 
 @kernel
 def _next_fit(
-    sizes: np.ndarray, order: np.ndarray, capacity: np.ndarray, slots: int, room: np.ndarray, bounds: np.ndarray
+    sizes: np.ndarray, order: np.ndarray, capacities: np.ndarray, slots: int, room: np.ndarray, bounds: np.ndarray
 ) -> int:
     batches = 0
-    for at in range(len(order)):
-        if batches == 0 or at - bounds[batches - 1] == slots or not _place(sizes, order[at], room):
-            batches += 1
+    while bounds[batches] < len(order):
+        start, best = bounds[batches], -1.0
+        bounds[batches + 1] = start + 1
+        for capacity in capacities:
             _refill(room, capacity)
-            _place(sizes, order[at], room)
-        bounds[batches] = at + 1
+            end = start
+            while end < len(order) and end - start < slots and _place(sizes, order[end], room):
+                end += 1
+            fill = 1.0
+            for axis in range(len(room)):
+                fill = min(fill, 1 - room[axis] / capacity[axis]) if capacity[axis] > 1 else fill
+            if end > start and fill >= best - 0.02:  # At nearly the same fill, the larger shape makes fewer steps.
+                best, bounds[batches + 1] = max(best, fill), end
+        batches += 1
     return batches
 
 

@@ -6,6 +6,7 @@ from typing import Iterable, Iterator, NamedTuple
 
 import numpy as np
 from torch_geometric.data.data import BaseData
+from torch_geometric.loader import ShaDowKHopSampler
 
 from ...planning.plan import Plan
 from ...schema import pyg, sampled
@@ -62,7 +63,7 @@ def _attribute_axes(loader: object, found: Survey, chosen: Axes) -> Axes:
     """The axes of the attributes that a sampler cuts from its graph, which a few small samples may not show."""
     parent = parent_of(loader)
     axes = {}
-    if parent is not None and getattr(loader, "transform", None) is None:
+    if parent is not None and getattr(loader, "transform", None) is None and not isinstance(loader, ShaDowKHopSampler):
         for field in (seen.field for seen in found.fields() if seen.field.form == CAT):
             store = pyg.stores(parent).get(field.store)
             if store is not None and field.name in store and hasattr(store, "is_node_attr"):
