@@ -69,8 +69,8 @@ class Padder:
         for micro, (low, high) in enumerate(zip(bounds, bounds[1:])):
             these, called = ids[low:high], names[low:high]
             budget.check_count(len(these), "the batch")
-            part = columns if columns.is_just(these) else columns.take(these)
-            load = part.starts[-1]
+            part = columns.select(these) if len(these) else columns.take(these)
+            load = columns.loads(these)
             if how is OverSizeStrategy.Skip:
                 plan, left = shed(part.sizes(), Plan.of_counts(np.arange(len(these)), [len(these)]), budget.capacity)
                 losses.skipped.extend(called[left].tolist())
@@ -78,7 +78,7 @@ class Padder:
             elif ((load > budget.capacity) & self._rigid).any():
                 raise budget.error(name_graphs(called), load, self.padding.advice, self._rigid)
             elif (load > budget.capacity).any():
-                whole, part = part.starts, self._trimmer.trim(part, called, seed + micro)
+                whole, part = running_total(part.sizes()), self._trimmer.trim(part, called, seed + micro)
                 lost = whole - part.starts
                 losses.trimmed.extend(called[(lost[1:] != lost[:-1]).any(axis=1)].tolist())
                 losses.rows[:] += lost[-1]
