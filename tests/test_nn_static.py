@@ -320,16 +320,28 @@ def test_other_budgets_plain_batches_and_a_forward_that_passes_masks():
         torch.testing.assert_close(static(batch)[: real.num_nodes], on_nodes(model, real))
 
 
-def test_recomputation_needs_and_gets_masks():
-    model = Net(lambda net, b: checkpoint(net.norm, net.lin(b.x), use_reentrant=True), norm=nn.BatchNorm1d(4)).double()
-    batch, oracle = padded(GRAPHS), copy.deepcopy(model)
-    static = make_static(model, batch)
+@FORMS
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_a_checkpoint_is_recomputed_with_its_masks(reentrant, form):
+    def function(net, batch):
+        return checkpoint(net.gcn, net.lin(batch.x), batch.edge_index, use_reentrant=reentrant)
+
+    assert_same(Net(function, gcn=gnn.GCN(4, 4, 2, norm="batch_norm")), on_batch, form=form)
+
+
+@FORMS
+def test_other_methods_need_and_get_masks(form):
+    class Encoder(gnn.GCN):
+        def encode(self, batch):
+            return gnn.global_mean_pool(self.norms[0](self(batch.x, batch.edge_index)), batch.batch)
+
+    model, batch = Encoder(3, 4, 2, norm="batch_norm").double(), padded(GRAPHS)
+    static = make_static(model, batch, lambda model, b: model.encode(b))
     with pytest.raises(RuntimeError, match="use_masks"):
-        static(batch).sum().backward()
-    with use_masks(static, batch):
-        static(batch)[batch.nodes_mask].exp().sum().backward()
-    oracle(Batch.from_data_list(GRAPHS)).exp().sum().backward()
-    torch.testing.assert_close(model.lin.weight.grad, oracle.lin.weight.grad)
+        static.norms[0](batch.x)
+    with form(), use_masks(static, batch):
+        out = static.encode(batch)
+    torch.testing.assert_close(out[batch.graphs_mask], model.encode(Batch.from_data_list(GRAPHS)))
 
 
 class OnTensors(nn.Module):
@@ -396,7 +408,7 @@ def test_a_norm_that_is_vouched_for_is_kept():
 def test_wrong_calls_name_the_way_out():
     model, batch = stock("GIN").double(), padded(GRAPHS)
     static, bare = make_static(model, batch), FixedSizeCollater(FixedSizeOptions(600, 600, 21))(GRAPHS)
-    idle = Net(lambda net, b: b.x if net.training else plainly(net, b), norm=nn.BatchNorm1d(4)).double()
+    idle = Net(lambda net, b: plainly(net, b) if "z" in b else b.x, norm=nn.BatchNorm1d(4)).double()
     for words, call in [
         ("masks=batch", lambda: static(batch.x, batch.edge_index)),
         ("takes tensors", lambda: static(batch)),
@@ -406,7 +418,7 @@ def test_wrong_calls_name_the_way_out():
         ("Expected a padded batch", lambda: make_static(model, Batch.from_data_list(GRAPHS))),
         ("closure", lambda: make_static(model, batch, lambda _, b: on_nodes(model, b))),
         ("forward=", lambda: make_static(gnn.SchNet(4, 4, 1), batch)),
-        ("did not run on the example", lambda: make_static(idle, batch).eval()(batch)),
+        ("did not run on the example", lambda: make_static(idle, batch)(batch.clone().update({"z": batch.x}))),
     ]:
         with pytest.raises((TypeError, ValueError, RuntimeError), match=words):
             call()

@@ -7,7 +7,7 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 
-from .form import refilled, rows_to_slice, spread, widened, zeroed
+from .masks import refilled, rows_to_slice, spread, widened, zeroed
 
 
 class MaskedBatchNorm(torch.nn.BatchNorm1d):

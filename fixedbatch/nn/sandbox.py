@@ -14,6 +14,7 @@ from torch.nn.parameter import is_lazy
 from torch_geometric.data.data import BaseData
 
 from ..sources.nested.tensors import map_leaves
+from ..sources.seeding import seeded
 
 
 def map_tensors(value: Any, function: Callable[[Tensor], Any]) -> Any:
@@ -74,3 +75,17 @@ def sandbox(known: Iterable[Any], convert: Callable[[Tensor], Tensor] = duplicat
         for table, before in saved.values():
             table.clear()
             table.update(before)
+
+
+@contextmanager
+def repeatable(model: Module) -> Iterator[None]:
+    """Within the block, a run of `model` has gradients and a fixed seed, and leaves the random state alone."""
+    gpus = list({tensor.device for tensor in model.parameters() if tensor.is_cuda})
+    with seeded(0), torch.random.fork_rng(gpus), torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
+def set_mode(model: Module, training: bool) -> None:
+    """Layers that are frozen in a model that trains stay frozen."""
+    if model.training != training:
+        model.train(training)

@@ -17,11 +17,12 @@ _TORCH, _PYG, _OURS = (Path(file).parent for file in (torch.__file__, torch_geom
 _READS_VALUES = ("not supported for tensor subclasses", "data-dependent", "Cannot access data pointer")
 #: By a word in the library functions on the way to the operation.
 _FIXES = {
-    "self_loops": "Convert the model with fixedbatch.nn.make_static, or add the self-loops to the dataset and pass "
-    "add_self_loops=False.",
-    "_pool": "Pass size=batch.num_graphs to the pooling.",
+    "self_loops": "Add the self-loops to the dataset, and pass add_self_loops=False.",
+    "global_": "Pass size=batch.num_graphs to the pooling.",
     "to_dense": "Pass batch_size=batch.num_graphs and max_num_nodes.",
 }
+_CONVERT = "Or convert the model with fixedbatch.nn.make_static."
+_BY_NATURE = "This layer returns as many rows as the values decide, so it has no static form."
 _SHAPE_FIX = "Keep every row and mask instead, with torch.where or fixedbatch.nn.masked_mean."
 _VALUE_FIX = "Pass sizes that come from shapes (size=, dim_size=, batch_size=, num_nodes=), or use torch.where."
 
@@ -68,11 +69,16 @@ def _describe(error: Exception, operation: str) -> str:
     inner = [frame for frame in frames[at:] if _inside(frame, _PYG)]
     shape = isinstance(error, DynamicOutputShapeException)
     fixes = (fix for word, fix in _FIXES.items() if any(word in frame.name for frame in inner))
+    converted = any(Path(frame.filename) == _OURS / "convert" / "static.py" for frame in frames)
+    pooled = any(_inside(frame, _PYG / "nn" / "pool") and not frame.name.startswith("global_") for frame in inner)
+    fix = next(fixes, _SHAPE_FIX if shape else _VALUE_FIX)
+    if converted and any(_inside(frame, _OURS / "rules") and frame.name == "length_for" for frame in frames):
+        fix = "The model takes in the filler rows of a dense batch. Mask them, or pass max_num_nodes."
     lines = [
         f"{frames[at].filename}:{frames[at].lineno}: {'a shape' if shape else 'a Python value'} depends on the data, "
         f"through {operation}" + (f" in PyG's {inner[-1].name} ({Path(inner[-1].filename).name})." if inner else "."),
         f"    {frames[at].line}" if frames[at].line else "",
-        next(fixes, _SHAPE_FIX if shape else _VALUE_FIX),
+        _BY_NATURE if pooled else fix if converted or not inner else f"{fix} {_CONVERT}",
     ]
     return "\n".join(filter(None, lines))
 
@@ -80,4 +86,4 @@ def _describe(error: Exception, operation: str) -> str:
 def _inside(frame: traceback.FrameSummary, package: Path) -> bool:
     path = Path(frame.filename)
     # PyG writes each layer's `propagate` to a temporary file that is named after the layer's module.
-    return package in path.parents or path.name.startswith(f"{package.name}.")
+    return package in path.parents or (package is _PYG and path.name.startswith(f"{package.name}."))

@@ -13,8 +13,9 @@ from ..assembly.batch import EXTENTS
 from ..assembly.layout import ASSIGNMENT, MASK, POINTER, Layout
 from ..assembly.micro import micro_batches
 from ..schema import paths, pyg
-from ..schema.fields import GRAPHS, OBJECT
-from .scope import NEEDS_MASKS, Rows
+from ..schema.fields import GRAPHS, OBJECT, Field
+from ..sources.nested.tensors import map_leaves, tensors_of
+from .rules.scope import NEEDS_MASKS, Rows
 
 
 def layout_of(batch: Any) -> Layout:
@@ -38,13 +39,19 @@ def axes_of(layout: Layout) -> list[Rows]:
 
 
 def stretch(example: Any, taken: Collection[int]) -> tuple[Any, dict[int, Rows]]:
-    """A longer batch, good for its shapes alone, and its axes by their lengths, none of which is `taken`."""
+    """The same graphs with more padding, and its axes by their lengths, none of which is `taken`.
+
+    Each index reaches the last row of the axis that it points into, and no other integer tensor does.
+    """
     layout = layout_of(example)
     batch = micro_batches(example)[0]
     used = {*taken, *(size for field in layout.schema.fields for size in (*field.outer, *field.inner))}
+    integers = [each for each in tensors_of(batch) if each.dtype in (torch.int32, torch.int64) and each.numel()]
+    used.update(int(each.max()) + 1 for each in integers)
+    reals = batch.__dict__[EXTENTS].offsets(0)[:, -1].tolist()
     lengths = []
     for rows in layout.rows:
-        lengths.append(next(prime for prime in _primes(max(rows, 36)) if prime not in used))
+        lengths.append(next(prime for prime in _primes(max(rows + 4, 36)) if prime not in used))
         used.add(lengths[-1])
 
     stores = pyg.stores(batch)
@@ -70,12 +77,21 @@ def stretch(example: Any, taken: Collection[int]) -> tuple[Any, dict[int, Rows]]
                 value[value == layout.rows[GRAPHS] - 1] = lengths[GRAPHS] - 1
             else:
                 value = _extended(value, field.dim, length)
+                _point_at_padding(field, value, layout.rows[field.axis] * field.unit, reals, lengths)
             paths.put(held, field.path, value)
     for store in layout.schema.stores:
         if store.stated and store.nodes is not None:
             stores[store.key].num_nodes = lengths[store.nodes]
     batch.__dict__["_slots"] = lengths[GRAPHS]
     return batch, dict(zip(lengths, axes_of(layout)))
+
+
+def _point_at_padding(field: Field, index: Tensor, start: int, reals: list[int], lengths: list[int]) -> None:
+    """From row `start` on, its parts take turns at the last row, so that an edge joins two different pad nodes."""
+    parts = list(field.components(index)) if field.targets else []
+    for turn, (target, part) in enumerate(parts):
+        part[start:] = reals[target]
+        part[start + turn :: len(parts)] = lengths[target] - 1
 
 
 def _extended(value: Tensor, dim: int, length: int) -> Tensor:
@@ -88,3 +104,14 @@ def _extended(value: Tensor, dim: int, length: int) -> Tensor:
 def _primes(above: int) -> Iterator[int]:
     """No product of lengths is a prime, and no sum of two."""
     return (n for n in itertools.count(above + 1) if all(n % factor for factor in range(2, int(n**0.5) + 1)))
+
+
+def with_self_loop(batch: Any) -> Any:
+    """A copy in which the first real edge among each type of nodes is a self-loop. Its target stays."""
+    result, layout = map_leaves(batch, lambda tensor: tensor), layout_of(batch)
+    held = pyg.attributes(result)
+    for field in layout.schema.fields:
+        edges = held[field.store].get("edge_index")
+        if field.name == "edge_index" and len(set(field.targets)) == 1 and type(edges) is Tensor and edges.numel():
+            held[field.store]["edge_index"] = torch.cat([edges[1:, :1].expand(2, 1), edges[:, 1:]], dim=1)
+    return result

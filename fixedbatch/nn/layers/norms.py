@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import scatter
 
-from .batch_norm import batch_norm, track
-from .form import spread, widened, zeroed
-from .layer import Converted, Lengths, Unsupported, find_rows
-from .losses import masked_mean
-from .scope import GRAPH_SLOTS, Rows
+from ..batch_norm import batch_norm, track
+from ..losses import masked_mean
+from ..masks import spread, widened, zeroed
+from ..rules.scope import GRAPH_SLOTS, Rows
+from .base import Converted, Lengths, Mixin, Unsupported, find_rows
 
 
 class BatchNorm(Converted):
@@ -21,7 +21,7 @@ class BatchNorm(Converted):
         return (find_rows(input, lengths),)
 
     def forward(self, input: Tensor) -> Tensor:
-        return batch_norm(self, super().forward, input, *self._masks(input)[0])
+        return batch_norm(self, super().forward, input, *self._mask(input))
 
 
 class RowNorm(Converted):
@@ -30,9 +30,10 @@ class RowNorm(Converted):
     optional = True
 
     @staticmethod
-    def locate(layer: Any, lengths: Lengths, input: Tensor) -> None:
+    def locate(layer: Any, lengths: Lengths, input: Tensor) -> tuple[Rows, ...]:
         if getattr(layer, "track_running_stats", False) or any(size in lengths for size in input.shape[1:]):
             raise Unsupported("takes statistics across padded rows, and has no masked form")
+        return ()
 
 
 class GroupedNorm(Converted):
@@ -41,9 +42,7 @@ class GroupedNorm(Converted):
     @staticmethod
     def locate(
         layer: Any, lengths: Lengths, x: Tensor, batch: Tensor | None = None, *size: Any, **named: Any
-    ) -> tuple[Rows, ...] | None:
-        if getattr(layer, "mode", None) == "node":
-            return None
+    ) -> tuple[Rows, ...]:
         if x.dim() != 2:
             raise Unsupported(f"gets a tensor of {x.dim()} dimensions, but is masked only for 2")
         rows = find_rows(x, lengths, 0)
@@ -53,7 +52,7 @@ class GroupedNorm(Converted):
         return (rows,)
 
     def forward(self, x: Tensor, batch: Tensor | None = None, *size: Any, **named: Any) -> Tensor:
-        mask = self._masks(x)[0][0]
+        mask = self._mask(x)[0]
         keep = spread(mask, x)
         out = self._normalize(widened(zeroed(x, keep)), mask, batch, _size(size, named))
         return zeroed(out, keep).to(x.dtype)
@@ -99,13 +98,25 @@ class InstanceNorm(GroupedNorm):
         return out if self.weight is None else out * self.weight + self.bias
 
 
+class InPlaceStatistics(Mixin):
+    """PyG's `InstanceNorm` replaces its buffers. A device that holds them needs them written to."""
+
+    def forward(self, *args: Any, **kwargs: Any) -> Tensor:
+        held = {name: self._buffers[name] for name in ("running_mean", "running_var")}
+        self._buffers.update({name: buffer.clone() for name, buffer in held.items()})
+        out = super().forward(*args, **kwargs)
+        for name, buffer in held.items():
+            self._buffers[name] = buffer.copy_(self._buffers[name].detach())
+        return out
+
+
 class HeteroBatchNorm(Converted):
     @staticmethod
     def locate(layer: Any, lengths: Lengths, x: Tensor, type_vec: Tensor) -> tuple[Rows, ...]:
         return (find_rows(x, lengths, 0),)
 
     def forward(self, x: Tensor, type_vec: Tensor) -> Tensor:
-        mask = self._masks(x)[0][0]
+        mask = self._mask(x)[0]
         keep = spread(mask, x)
         wide, types = widened(zeroed(x, keep)), zeroed(type_vec, mask)
         mean, var = self.running_mean, self.running_var

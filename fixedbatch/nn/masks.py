@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 _FORCED: ContextVar[bool] = ContextVar("masked_form", default=False)
-_is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None) or torch._utils.is_compiling
+is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None) or torch._utils.is_compiling
 
 
 @contextmanager
@@ -23,11 +23,17 @@ def masked_form() -> Iterator[None]:
         _FORCED.reset(token)
 
 
+def may_slice(like: Tensor) -> bool:
+    """Whether shapes may follow the values of tensors such as `like`, since they are at hand and nothing traces."""
+    if is_compiling() or _FORCED.get() or type(like) is not Tensor or like.device.type != "cpu":
+        return False
+    watched = torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active()
+    return not (watched or torch.jit.is_tracing())
+
+
 def rows_to_slice(mask: Tensor) -> int | None:
     """The number of real rows, if they come first and a layer may slice them off."""
-    if _is_compiling() or _FORCED.get() or type(mask) is not Tensor or mask.device.type != "cpu":
-        return None
-    if torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
+    if not may_slice(mask):
         return None
     count = int(mask.count_nonzero())
     return count if mask[:count].all() else None
@@ -56,3 +62,7 @@ def zeroed(x: Tensor, keep: Tensor) -> Tensor:
 def widened(x: Tensor) -> Tensor:
     """`x` in a dtype that can count and sum thousands of rows."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def numbers(count: int, like: Tensor) -> Tensor:
+    return torch.arange(count, device=like.device)

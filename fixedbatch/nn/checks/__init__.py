@@ -1,0 +1,1 @@
+"""Holding a model on padded batches to what it computes on unpadded ones."""

@@ -1,0 +1,1 @@
+"""From a model to its static one: finding what to convert, and putting the conversions in place."""

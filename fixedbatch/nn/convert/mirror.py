@@ -1,0 +1,77 @@
+"""A second view of a model, in which some layers have other methods and all state is the original's."""
+
+from __future__ import annotations
+
+from types import MethodType
+from typing import Any, Callable, Mapping, NamedTuple
+
+from torch.nn import Module
+
+from .rebind import is_open
+
+#: What torch keeps in every module, and reads from its `__dict__`: the tables of parameters, buffers and hooks.
+_TABLES = vars(Module()).keys() - {"training"}
+_PLAIN = (bool, int, float, str, tuple, type(None))
+
+
+class Change(NamedTuple):
+    """Classes to mix in ahead of a layer's own, and the attributes that they need."""
+
+    mixins: tuple[type, ...] = ()
+    attributes: Mapping[str, Any] = {}
+    #: Other functions for those that the layer's classes hold, by class and name; under `None`, for its own.
+    functions: Mapping[type | None, Mapping[str, Callable[..., Any]]] = {}
+
+
+def mirror(model: Module, changes: Mapping[Module, Change]) -> Any:
+    """`model` with new objects for the changed layers and the modules above them. The rest is shared."""
+    views: dict[Module | None, Module | None] = {None: None}
+
+    def visit(module: Any) -> Any:
+        if module not in views:
+            views[module] = module
+            children = {name: visit(child) for name, child in module._modules.items()}
+            if module in changes or any(children[name] is not child for name, child in module._modules.items()):
+                views[module] = _view(module, children, changes.get(module, Change()))
+        return views[module]
+
+    return visit(model)
+
+
+def _view(module: Module, children: dict[str, Any], change: Change) -> Module:
+    cls, own = type(module), change.functions.get(None, {})
+    # A default that the class holds may be set on the instance later.
+    defaults = [name for base in cls.__mro__ if is_open(base) for name in vars(base) if not name.startswith("__")]
+    members = {name: _shared(name) for name in defaults if _is_default(cls, name)}
+    members.update(change.functions.get(cls, {}), extra_repr=lambda view: view._original.extra_repr())
+    for name, value in vars(module).items():
+        if isinstance(value, MethodType) and value.__self__ is module:
+            members[name] = own.get(name, value.__func__)  # PyG's Sequential keeps its forward on the instance.
+        elif name in own:
+            members[name] = staticmethod(own[name])
+        elif name not in _TABLES and name != "_compiled_call_impl":
+            members[name] = _shared(name)
+    # Each lies just ahead of its base in the order of lookup, so `super()` finds it too.
+    shadows = [_subclass((base,), change.functions[base]) for base in cls.__mro__[1:] if base in change.functions]
+    view: Module = object.__new__(_subclass((*change.mixins, _subclass((cls, *shadows), members)), {}, cls.__name__))
+    vars(view).update({name: value for name, value in vars(module).items() if name in _TABLES})
+    vars(view).update(change.attributes, _modules=type(module._modules)(children), _original=module)
+    return view
+
+
+def _is_default(cls: type, name: str) -> bool:
+    return isinstance(next(vars(base)[name] for base in cls.__mro__ if name in vars(base)), _PLAIN)
+
+
+def _subclass(bases: tuple[type, ...], members: Mapping[str, Any], name: str | None = None) -> type:
+    # Not the original's module name: tracers take a class of torch's for one that they need not look into.
+    return type(name or bases[0].__name__, bases, {**members, "__module__": __name__})
+
+
+def _shared(name: str) -> Any:
+    """An attribute, such as `training`, that is read from and written to the original."""
+    return property(
+        lambda view: getattr(view._original, name),
+        lambda view, new: setattr(view._original, name, new),
+        lambda view: delattr(view._original, name),
+    )

@@ -1,0 +1,1 @@
+"""Mixins for the layers that no shared rule makes exact and static."""
