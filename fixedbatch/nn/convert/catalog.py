@@ -128,7 +128,8 @@ def conversions(model: nn.Module, keep: Keep) -> dict[str, tuple[type, ...]]:
     for name, layer in layers.items():
         _refuse(name, layer)
         mixin = {**_NORMS, **_LAYERS}.get(forward_of(layer))
-        if (mixin is norms.LayerNorm and layer.mode == "node") or (mixin is messages.ClusterGCN and layer.aggr not in ("add", "sum")):
+        by_node = mixin is norms.LayerNorm and layer.mode == "node"
+        if by_node or (mixin is messages.ClusterGCN and layer.aggr not in ("add", "sum")):
             mixin = None
         elif mixin is None and (goes_dense(layer) or layer in of_messages):
             mixin = aggregations.Dense if goes_dense(layer) else aggregations.Grouped

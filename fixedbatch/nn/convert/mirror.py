@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import MethodType
 from typing import Any, Callable, Mapping, NamedTuple
 
-from torch.nn import Module
+from torch.nn import Module, ModuleList, Sequential
 
 from .rebind import is_open
 
@@ -41,8 +41,11 @@ def mirror(model: Module, changes: Mapping[Module, Change]) -> Any:
 def _view(module: Module, children: dict[str, Any], change: Change) -> Module:
     cls, own = type(module), change.functions.get(None, {})
     # A default that the class holds may be set on the instance later.
-    defaults = [name for base in cls.__mro__ if is_open(base) for name in vars(base) if not name.startswith("__")]
-    members = {name: _shared(name) for name in defaults if _is_default(cls, name)}
+    users = [base for base in cls.__mro__ if is_open(base) and not base.__module__.startswith("torch_geometric.")]
+    defaults = [name for base in users for name in vars(base) if not name.startswith("__") and _is_default(cls, name)]
+    members = {name: _shared(name, _Default) for name in defaults}
+    if isinstance(module, (ModuleList, Sequential)):
+        members["__getitem__"] = _item
     members.update(change.functions.get(cls, {}), extra_repr=lambda view: view._original.extra_repr())
     for name, value in vars(module).items():
         if isinstance(value, MethodType) and value.__self__ is module:
@@ -59,6 +62,24 @@ def _view(module: Module, children: dict[str, Any], change: Change) -> Module:
     return view
 
 
+def _item(view: Any, at: int | slice) -> Module:
+    """Torch would make a slice an instance of the view's class, which is nothing without an original."""
+    chosen = list(view._modules.values())[at]
+    if not isinstance(chosen, list):
+        return chosen
+    return ModuleList(chosen) if isinstance(view, ModuleList) else Sequential(*chosen)
+
+
+class _Default(property):
+    """Read from the class, it is the value that the original's class holds."""
+
+    def __get__(self, view: Any, cls: Any = None) -> Any:
+        if view is not None:
+            return super().__get__(view, cls)
+        found = (vars(base).get(self.__doc__, self) for base in cls.__mro__)
+        return next(value for value in found if not isinstance(value, property))
+
+
 def _is_default(cls: type, name: str) -> bool:
     return isinstance(next(vars(base)[name] for base in cls.__mro__ if name in vars(base)), _PLAIN)
 
@@ -68,10 +89,12 @@ def _subclass(bases: tuple[type, ...], members: Mapping[str, Any], name: str | N
     return type(name or bases[0].__name__, bases, {**members, "__module__": __name__})
 
 
-def _shared(name: str) -> Any:
+def _shared(name: str, kind: type[property] = property) -> Any:
     """An attribute, such as `training`, that is read from and written to the original."""
-    return property(
+    shared = kind(
         lambda view: getattr(view._original, name),
         lambda view, new: setattr(view._original, name, new),
         lambda view: delattr(view._original, name),
     )
+    shared.__doc__ = name
+    return shared
