@@ -15,8 +15,9 @@ from torch_geometric.utils import scatter
 
 from fixedbatch import FixedSizeCollater, FixedSizeOptions
 from fixedbatch.nn import check_model, make_static, masked_form, masked_mse_loss, use_masks
-from fixedbatch.nn.sandbox import duplicate, map_tensors
+from fixedbatch.nn.sandbox import duplicate
 from fixedbatch.nn.shapes import find_dynamic_shape
+from fixedbatch.sources.nested.tensors import map_tensors
 from tests.graphs import WRITES, graph, public_graphs, random_graphs, typed_graphs
 
 

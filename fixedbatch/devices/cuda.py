@@ -12,8 +12,7 @@ from torch_geometric.data.data import BaseData
 from ..assembly.memory.block import Packing, unpack
 from ..assembly.statics import difference, signature, static_part
 from ..errors import whole_number
-from ..nn.sandbox import map_tensors
-from ..sources.nested.tensors import map_leaves, tensors_of, with_tensors
+from ..sources.nested.tensors import map_leaves, map_tensors, tensors_of, with_tensors
 
 
 class DevicePrefetcher:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from contextlib import contextmanager
 from typing import Any, Callable, Iterable, Iterator
 
@@ -11,25 +10,8 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.nn.parameter import is_lazy
-from torch_geometric.data.data import BaseData
 
-from ..sources.nested.tensors import map_leaves
 from ..sources.seeding import seeded
-
-
-def map_tensors(value: Any, function: Callable[[Tensor], Any]) -> Any:
-    """A copy of nested tuples, lists, dicts and graphs, with `function` applied to each tensor."""
-    if isinstance(value, Tensor):
-        return function(value)
-    if isinstance(value, BaseData):
-        return map_leaves(value, function)
-    if isinstance(value, dict):
-        result = copy.copy(value)
-        result.update({key: map_tensors(inside, function) for key, inside in value.items()})
-        return result
-    if isinstance(value, (list, tuple)):
-        return getattr(value, "_make", type(value))([map_tensors(inside, function) for inside in value])
-    return value
 
 
 def duplicate(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:

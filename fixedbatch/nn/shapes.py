@@ -10,7 +10,8 @@ import torch
 import torch_geometric
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException, FakeTensorMode
 
-from .sandbox import map_tensors, sandbox
+from ..sources.nested.tensors import map_tensors
+from .sandbox import sandbox
 
 _TORCH, _PYG, _OURS = (Path(file).parent for file in (torch.__file__, torch_geometric.__file__, __file__))
 #: What torch says, in errors of no class of their own, when the values of a fake tensor are asked for.

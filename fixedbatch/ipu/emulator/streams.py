@@ -10,7 +10,7 @@ from torch_geometric.data.data import BaseData
 
 from ...assembly.batch import EXTENTS
 from ...assembly.statics import leaves, static_part
-from ...nn.sandbox import map_tensors
+from ...sources.nested.tensors import map_tensors
 from ..parser import check_tensor
 from .enums import OutputMode
 from .errors import Error

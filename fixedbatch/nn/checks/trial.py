@@ -15,11 +15,12 @@ from torch_geometric.data.data import BaseData
 
 from ...assembly.batch import FixedSizeBatch
 from ...schema import pyg
+from ...sources.nested.tensors import map_tensors
 from ..convert.calling import Forward
 from ..convert.catalog import is_static, label
 from ..convert.static import original_of, unpadded_of, use_masks
 from ..neighbors import UNPADDED
-from ..sandbox import duplicate, map_tensors, repeatable, sandbox, set_mode
+from ..sandbox import duplicate, repeatable, sandbox, set_mode
 
 #: What each random operation gives instead. Dropout of any kind then keeps everything.
 _STEADY = {"bernoulli": 1.0, "rand": 0.99, "uniform": 0.99, "randn": 0.5, "normal": 0.5}

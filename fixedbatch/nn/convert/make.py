@@ -12,13 +12,14 @@ from torch.nn.parameter import is_lazy
 from torch_geometric.data.data import BaseData
 
 from ...assembly.micro import micro_batches
+from ...sources.nested.tensors import map_tensors
 from ..checks.compare import Comparison, compare
 from ..masks import masked_form
 from ..rules.bounds import bounds_of
 from ..rules.dense import LENGTH
 from ..rules.operations import SELECT
 from ..rules.scope import BEYOND, BOUND, LONGEST, Settings
-from ..sandbox import duplicate, map_tensors, repeatable
+from ..sandbox import duplicate, repeatable
 from ..stretch import layout_of, stretch, with_self_loop
 from .calling import Forward, default_forward
 from .catalog import Keep, Refusal, conversions

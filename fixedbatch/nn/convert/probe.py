@@ -11,12 +11,13 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from torch_geometric.data.data import BaseData
 
 from ...schema import pyg
+from ...sources.nested.tensors import map_tensors
 from ..layers.base import ByCall, Converted, Lengths, Ruled, Tags, Unsupported, is_plain_index
 from ..layers.norms import RowNorm
 from ..masks import masked_form
 from ..rules.operations import DENSE, LOOPS, Rules
 from ..rules.scope import EDGES, NODES, Call, Index, Relation, Rows, Settings, Tag
-from ..sandbox import duplicate, map_tensors, repeatable, sandbox, set_mode
+from ..sandbox import duplicate, repeatable, sandbox, set_mode
 from .calling import Forward
 from .catalog import Refusal, label, refusal
 from .rebind import is_open
