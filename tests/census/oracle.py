@@ -1,4 +1,4 @@
-"""Judging one model. Nothing here uses `check_model`, `unpad` or anything else that `make_static` checks itself with."""
+"""Judging one model. Nothing here uses `check_model`, `unpad` or anything else that `make_static` relies on."""
 
 import copy
 from contextlib import contextmanager, nullcontext

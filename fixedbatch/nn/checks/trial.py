@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import ExitStack, contextmanager
+from types import ModuleType
 from typing import Any, Callable, Iterator, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from torch_geometric.data.data import BaseData
 from ...assembly.batch import FixedSizeBatch
 from ...schema import pyg
 from ...sources.nested.tensors import map_tensors
+from ...sources.nested.walk import walk
 from ..convert.calling import Forward
 from ..convert.catalog import is_static, label
 from ..convert.static import original_of, unpadded_of, use_masks
@@ -142,20 +144,33 @@ def _recording(model: Module, visits: list[Visit]) -> Iterator[None]:
         yield
 
 
-def values_in(value: object, seen: tuple[int, ...] = ()) -> list[Tensor]:
+def values_in(output: object) -> list[Tensor]:
     """The tensors, arrays and floats in a model's output, which may be any object."""
-    if isinstance(value, Tensor):
-        return [value if value.layout == torch.strided else value.to_dense()]
-    if isinstance(value, (float, np.floating)) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf"):
-        return [torch.tensor(np.asarray(value))]
-    if id(value) in seen or isinstance(value, (Module, type, str)) or callable(value) > isinstance(value, BaseData):
-        return []
-    if isinstance(value, BaseData):  # A padded batch holds its attributes in another order, and some more.
+    found: list[Tensor] = []
+    seen: set[int] = set()
+
+    def visit(value: object, _: object) -> None:
+        if isinstance(value, Tensor):
+            found.append(value if value.layout == torch.strided else value.to_dense())
+        elif isinstance(value, (float, np.floating)) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf"):
+            found.append(torch.tensor(np.asarray(value)))
+        elif id(value) not in seen:
+            seen.add(id(value))
+            walk(_inside(value), visit, whole=_is_graph)
+
+    walk(output, visit, whole=_is_graph)
+    return found
+
+
+def _is_graph(value: object) -> bool:
+    return isinstance(value, BaseData)
+
+
+def _inside(value: object) -> list[object]:
+    if isinstance(value, BaseData):  # A padded batch holds its attributes in another order.
         held = pyg.attributes(value)
-        inside: Any = [held[key][name] for key in sorted(held, key=str) for name in sorted(held[key])]
-    elif isinstance(value, (list, tuple)) or hasattr(value, "keys"):
-        inside = [value[key] for key in value.keys()] if hasattr(value, "keys") else value  # type: ignore[index]  # noqa: SIM118
-    else:
-        slots = [name for cls in type(value).__mro__ for name in getattr(cls, "__slots__", ())]
-        inside = [*getattr(value, "__dict__", {}).values(), *(getattr(value, name, None) for name in slots)]
-    return [tensor for each in inside for tensor in values_in(each, (*seen, id(value)))]
+        return [held[key][name] for key in sorted(held, key=str) for name in sorted(held[key])]
+    if callable(value) or isinstance(value, ModuleType):
+        return []
+    slots = [name for cls in type(value).__mro__ for name in getattr(cls, "__slots__", ())]
+    return [*getattr(value, "__dict__", {}).values(), *(getattr(value, name, None) for name in slots)]

@@ -6,7 +6,7 @@ import inspect
 import re
 from functools import partial
 from types import MethodType
-from typing import Any, Callable, Collection, Iterator
+from typing import Any, Callable, Collection, Iterable, Iterator
 
 import torch
 from torch import nn
@@ -14,6 +14,7 @@ from torch_geometric import nn as gnn
 
 from ..batch_norm import MaskedBatchNorm
 from ..layers import aggregations, attention, messages, norms, relations
+from ..layers.recurrence import Recurrence, has_stand_in
 from ..rules import dense
 from ..rules.recompute import checkpoint
 from ..rules.scope import Scope
@@ -107,6 +108,13 @@ def open_layers(model: nn.Module, keep: Keep = ()) -> Iterator[tuple[str, nn.Mod
     kept = [m for m in model.modules() if isinstance(m, classes) or m in keep or is_static(m)]
     skipped = {inside for module in kept for inside in module.modules()}
     return ((name, layer) for name, layer in model.named_modules() if layer not in skipped)
+
+
+def stand_ins(layers: Iterable[nn.Module]) -> dict[nn.Module, nn.Module]:
+    """Modules of another class for some children of `layers`."""
+    recurrent = (gnn.Set2Set, gnn.LSTMAggregation, gnn.GRUAggregation, gnn.JumpingKnowledge)
+    children: list[Any] = [child for layer in layers if type(layer) in recurrent for child in layer.children()]
+    return {child: Recurrence(child) for child in children if has_stand_in(child)}
 
 
 def forward_of(layer: nn.Module) -> Any:

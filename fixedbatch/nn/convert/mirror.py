@@ -23,9 +23,10 @@ class Change(NamedTuple):
     functions: Mapping[type | None, Mapping[str, Callable[..., Any]]] = {}
 
 
-def mirror(model: Module, changes: Mapping[Module, Change]) -> Any:
+def mirror(model: Module, changes: Mapping[Module, Change], stand_ins: Mapping[Module, Module] | None = None) -> Any:
     """`model` with new objects for the changed layers and the modules above them. The rest is shared."""
     views: dict[Module | None, Module | None] = {None: None}
+    views.update(stand_ins or {})  # type: ignore[arg-type]
 
     def visit(module: Any) -> Any:
         if module not in views:

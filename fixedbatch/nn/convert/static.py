@@ -17,7 +17,7 @@ from ..rules.operations import Rules
 from ..rules.scope import GRAPH_SLOTS, Call, Masks, Rows, Scope, Settings
 from ..rules.searches import Searches
 from .calling import Forward
-from .catalog import Functions, forms_of, is_static, label
+from .catalog import Functions, forms_of, is_static, label, stand_ins
 from .mirror import Change, mirror
 
 _PASS_MASKS = "Call it as static(x, edge_index, ..., masks=batch)."
@@ -134,7 +134,7 @@ def build(model: Module, recipe: Recipe) -> Any:
     mixins, attributes, functions = changes[model]
     known = {"_scope": scope, "_recipe": recipe, "_unpadded": mirror(model, plain)}
     changes[model] = Change((Static, *mixins), {**attributes, **known}, functions)
-    return mirror(model, changes)
+    return mirror(model, changes, stand_ins(map(model.get_submodule, recipe.conversions)))
 
 
 def _changes(model: Module, recipe: Recipe, functions: Functions) -> dict[Module, Change]:

@@ -16,6 +16,7 @@ from .bounds import bounds_of
 from .scope import BEYOND, EDGES, GRAPH_SLOTS, LONGEST, NODES, Call, DenseMask, Index, Rows
 
 GROUPS, LENGTH = "groups", "length"
+_TAKES_MESSAGE = torch.__version__ >= "2.1"
 _TOO_LONG = (
     "A graph has more nodes, or a node more edges, than in any batch of the loader that the model was made static "
     "with. Make it static with a batch whose options have a larger max_graph_nodes or max_degree."
@@ -24,10 +25,10 @@ _TOO_LONG = (
 
 def insist(condition: Tensor, message: str) -> None:
     """Raise unless `condition` holds, in a way that a compiled program keeps."""
-    if torch.__version__ >= "2.1":
+    if _TAKES_MESSAGE:
         torch._assert_async(condition, message)
-    elif type(condition) is Tensor and not condition:
-        raise RuntimeError(message)
+    elif type(condition) is Tensor:
+        torch._assert_async(condition)
 
 
 def ranks(index: Tensor, groups: int) -> tuple[Tensor, Tensor]:
@@ -49,27 +50,25 @@ def spread_out(
     return dense, places.clamp(max=groups * length - 1)
 
 
-def bound(call: Call, rows: int, groups: Rows) -> int:
-    """The most of `rows` rows that one real group can have."""
-    fresh = not is_compiling() and EXTENTS in getattr(call.batch, "__dict__", ())
-    kind = NODES if groups == GRAPH_SLOTS else EDGES
-    found = [
-        rows if most is None else min(most, rows)
-        for axis, most in (bounds_of(call.batch) if fresh else call.settings.bounds)
-        if axis.mask == kind and call.size(axis) == rows
-    ]
-    return max(found) if found else rows
-
-
-def length_for(call: Call, longest: Tensor, most: int) -> int:
-    """The length of a dense batch that needs `longest`, which is no more than `most`."""
+def length_for(call: Call, index: Tensor, groups: Rows, longest: Tensor) -> int:
+    """The length of a dense batch by `index`, whose longest real group is `longest`."""
     call.applied(LENGTH)
     if call.settings.length == BEYOND:
         return int(longest) + 3
     if call.settings.length == LONGEST or may_slice(longest):
         return max(int(longest), 1)
-    insist(longest <= most, _TOO_LONG)
-    return max(most, 1)
+    # A compiler sees no more of a batch than its tensors, so there the example's bounds must hold.
+    fresh = not is_compiling() and EXTENTS in getattr(call.batch, "__dict__", ())
+    rows, kind = index.size(0), NODES if groups == GRAPH_SLOTS else EDGES
+    found = [
+        rows if most is None else min(most, rows)
+        for axis, most in (bounds_of(call.batch) if fresh else call.settings.bounds)
+        if axis.mask == kind and call.size(axis) == rows
+    ]
+    length = max(found) if found else rows
+    if length < rows and not (fresh and any(index is own for own in call.own)):
+        insist(longest <= length, _TOO_LONG)
+    return max(length, 1)
 
 
 def _groups(call: Call, index: Tensor | None, size: int | None) -> Rows | None:
@@ -85,7 +84,7 @@ def _arrange(call: Call, index: Tensor, groups: Rows, length: int | None) -> tup
     counts = counts * real
     needed = counts.max()
     if length is None:
-        length = length_for(call, needed, bound(call, index.size(0), groups))
+        length = length_for(call, index, groups, needed)
         call.columns = numbers(length, index) < needed.clamp(min=1)
     else:
         call.columns = real.new_ones(length)
@@ -104,7 +103,7 @@ def to_dense_batch(
     nodes = call.nodes_of_length(x.size(0)) if batch is None and max_num_nodes is None else None
     if nodes is not None:
         call.columns = real = call.mask(nodes)
-        mask = call.tag(real[None], DenseMask(numbers(x.size(0), x), real.new_ones(())))
+        mask = call.new_mask(real[None], DenseMask(numbers(x.size(0), x)))
         return zeroed(x, spread(real, x))[None], mask
     groups = _groups(call, batch, batch_size)
     if batch is None or groups is None:
@@ -113,7 +112,7 @@ def to_dense_batch(
     rank, real, counts, length = _arrange(call, batch, groups, max_num_nodes)
     dense, places = spread_out(x, batch, rank, real & (rank < length), counts.size(0), length, fill_value)
     mask = numbers(length, x) < (counts + ~call.mask(groups))[:, None]
-    return dense, call.tag(mask, DenseMask(places, counts.max() <= length))
+    return dense, call.new_mask(mask, DenseMask(places, None if max_num_nodes is None else counts.max() <= length))
 
 
 def to_dense_adj(

@@ -21,7 +21,7 @@ from .dense import insist
 from .scope import GRAPH_SLOTS, Call, DenseMask, Index, Largest, Relation, Selection
 
 Operation = Callable[..., Any]
-COUNT, SELECT, LOOPS, DENSE = "count", "select", "loops", "dense"
+COUNT, FILL, SELECT, LOOPS, DENSE = "count", "fill", "select", "loops", "dense"
 
 
 class Rules(TorchFunctionMode):
@@ -83,13 +83,13 @@ def _compare(call: Call, func: Operation, x: Any, *args: Any, **kwargs: Any) -> 
     if call.settings.select and isinstance(out, Tensor) and out.dim() == 1 and args:
         ends = isinstance(tag, Index) and isinstance(call.tag_of(args[0]), Index) and GRAPH_SLOTS not in tag.targets
         if ends or isinstance(tag, Relation):
-            call.tag(out, Selection())
+            return call.new_mask(out, Selection())
     return out
 
 
 def _invert(call: Call, func: Operation, x: Any, **kwargs: Any) -> Any:
-    tag = call.tag_of(x)
-    return call.tag(func(x, **kwargs), tag if isinstance(tag, Selection) else None)
+    out, tag = func(x, **kwargs), call.tag_of(x)
+    return call.new_mask(out, tag) if isinstance(tag, Selection) else out
 
 
 def _moved(call: Call, index: Tensor, tag: Index, keep: Tensor) -> Tensor:
@@ -108,11 +108,18 @@ def _is_all(key: object) -> bool:
     return isinstance(key, slice) and key.start is None and key.stop is None and key.step is None
 
 
+def _unwrapped(key: Any) -> Any:
+    """Torch 2.0 hands over a lone tensor in a tuple."""
+    return key[0] if isinstance(key, tuple) and len(key) == 1 and isinstance(key[0], Tensor) else key
+
+
 def _get(call: Call, func: Operation, x: Any, key: Any) -> Any:
+    key = _unwrapped(key)
     tag, chooser = call.tag_of(x), call.tag_of(key)
     if isinstance(chooser, DenseMask):
         call.applied(DENSE)
-        insist(chooser.whole, "A graph has more nodes than max_num_nodes, so its rows cannot be taken back.")
+        if chooser.whole is not None:
+            insist(chooser.whole, "A graph has more nodes than max_num_nodes, so its rows cannot be taken back.")
         return x.flatten(0, key.dim() - 1)[chooser.places]
     if isinstance(chooser, Selection):
         call.applied(SELECT)
@@ -134,10 +141,14 @@ def _get(call: Call, func: Operation, x: Any, key: Any) -> Any:
 
 
 def _set(call: Call, func: Operation, x: Any, key: Any, value: Any) -> None:
+    key = _unwrapped(key)
     if call.tag_of(x) is not None:
         call.forget(x)
     if isinstance(call.tag_of(key), Selection):
         x.copy_(torch.where(spread(key, x), value, x))
+    elif isinstance(key, Tensor) and key.dtype == torch.bool and isinstance(value, (int, float)):
+        call.applied(FILL)  # XLA would list the chosen entries on the host.
+        x.masked_fill_(spread(key, x), value)
     else:
         func(x, key, value)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from typing import Any, Callable, Mapping, NamedTuple, Union
 
+import torch
 from torch import Tensor
 from torch_geometric.data.data import BaseData
 
@@ -15,6 +16,12 @@ Masks = Union[BaseData, Mapping[Any, Any]]
 
 NEEDS_MASKS = "Load it with add_pad_masks=True, or collate it with add_masks_to_batch=True."
 NODES, EDGES = "nodes_mask", "edges_mask"
+#: Whether a function mode misses `x[0]` and `x[mask]`. A row is then known by its memory, and a mask by its class.
+_HIDES_INDEXING = torch.__version__ < "2.2"
+
+
+class _Visible(Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
 
 class Rows(NamedTuple):
@@ -62,8 +69,8 @@ class DenseMask(NamedTuple):
 
     #: Where each row lies in the flattened dense batch.
     places: Tensor
-    #: Whether all real rows found a place.
-    whole: Tensor
+    #: Whether all real rows found a place, where a stated length may have cut some off.
+    whole: Tensor | None = None
 
 
 Tag = Union[Index, Largest, Selection, Relation, DenseMask]
@@ -110,6 +117,8 @@ class Call:
                 held = batch if store is None else batch.get(store, {}) if isinstance(batch, dict) else batch[store]
                 if name in held:
                     self.tags.append((held[name], index))
+        #: The batch's own indices, for which its bounds are certain.
+        self.own = [tensor for tensor, _ in self.tags]
 
     def mask(self, rows: Rows) -> Tensor:
         assert self.batch is not None
@@ -140,11 +149,27 @@ class Call:
             self.tags.append((tensor, tag))
         return tensor
 
+    def new_mask(self, mask: Tensor, tag: Selection | DenseMask) -> Tensor:
+        if _HIDES_INDEXING and type(mask) is Tensor:
+            with torch._C._DisableTorchDispatch():
+                mask = mask.as_subclass(_Visible)
+        return self.tag(mask, tag)
+
     def tag_of(self, value: object) -> Tag | None:
         if isinstance(value, Tensor) and not value.is_floating_point():
             for tensor, tag in reversed(self.tags):
                 if tensor is value:
                     return tag
+            if _HIDES_INDEXING and value.dim() == 1 and value._base is not None:
+                return self._tag_of_row(value)
+        return None
+
+    def _tag_of_row(self, row: Tensor) -> Index | None:
+        for tensor, tag in self.tags:
+            if isinstance(tag, Index) and tensor.dim() == 2 and (row._base is tensor or row._base is tensor._base):
+                for at, rows in enumerate(tag.targets):
+                    if row.storage_offset() == tensor.storage_offset() + at * tensor.stride(0):
+                        return Index((rows,))
         return None
 
     def forget(self, value: Tensor) -> None:
