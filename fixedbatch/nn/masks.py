@@ -23,12 +23,17 @@ def masked_form() -> Iterator[None]:
         _FORCED.reset(token)
 
 
-def may_slice(like: Tensor) -> bool:
-    """Whether shapes may follow the values of tensors such as `like`, since they are at hand and nothing traces."""
-    if is_compiling() or _FORCED.get() or type(like) is not Tensor or like.device.type != "cpu":
+def is_eager(like: Tensor) -> bool:
+    """Whether operations on tensors such as `like` run one by one, with nothing to record or transform them."""
+    if is_compiling() or type(like) is not Tensor or like.device.type not in ("cpu", "cuda"):
         return False
     watched = torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active()
     return not (watched or torch.jit.is_tracing())
+
+
+def may_slice(like: Tensor) -> bool:
+    """Whether shapes may follow the values of tensors such as `like`, since they are at hand."""
+    return is_eager(like) and like.device.type == "cpu" and not _FORCED.get()
 
 
 def rows_to_slice(mask: Tensor) -> int | None:

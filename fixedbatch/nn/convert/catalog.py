@@ -56,6 +56,7 @@ _LAYERS = {
     **_pygs({"LCMAggregation": aggregations.Monoid, "PatchTransformerAggregation": aggregations.Patches}),
     **_pygs({"EquilibriumAggregation": aggregations.Equilibrium}),
 }
+_PLAIN = (gnn.SumAggregation, gnn.MeanAggregation, gnn.MaxAggregation, gnn.MinAggregation)
 DENSE_BATCH = "torch_geometric.utils._to_dense_batch.to_dense_batch"
 #: Each takes the call under way first.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -139,8 +140,10 @@ def conversions(model: nn.Module, keep: Keep) -> dict[str, tuple[type, ...]]:
         by_node = mixin is norms.LayerNorm and layer.mode == "node"
         if by_node or (mixin is messages.ClusterGCN and layer.aggr not in ("add", "sum")):
             mixin = None
-        elif mixin is None and (goes_dense(layer) or layer in of_messages):
-            mixin = aggregations.Dense if goes_dense(layer) else aggregations.Grouped
+        elif mixin is None and goes_dense(layer):
+            mixin = aggregations.Dense
+        elif mixin is None and layer in of_messages:
+            mixin = aggregations.Spilled if type(layer) in _PLAIN else aggregations.Grouped
         normed = isinstance(layer, gnn.MessagePassing) and any(_NORMS.get(forward_of(m)) for m in layer.modules())
         found[name] = (*([mixin] if mixin else []), *[messages.Messages] * normed)
     return found

@@ -45,6 +45,22 @@ class Grouped(Converted):
         return super().forward(x, *args, **named)
 
 
+class Spilled(Grouped):
+    """A plain sum, mean or extreme. What goes to pad nodes goes to a further row, which costs less than zeroing."""
+
+    def forward(self, x: Tensor, index: Tensor | None = None, **named: Any) -> Tensor:
+        found = self._rows()
+        if not found or found[0].mask != NODES or index is None:
+            return super(Grouped, self).forward(x, index, **named)
+        real = self._call().mask(found[0])
+        size = real.size(0)
+        if named["dim_size"] != size:
+            raise self._misfit(named["dim_size"], found[0])
+        spilled = torch.where(real[index], index, size)
+        out = super(Grouped, self).forward(x, spilled, dim_size=size + 1, dim=found[0].dim)
+        return out.narrow(found[0].dim, 0, size).contiguous()
+
+
 class Equilibrium(Grouped):
     def _aggregate(self, groups: Rows, x: Tensor, *args: Any, **named: Any) -> Tensor:
         self._call().pending = [self._call().mask(groups)]

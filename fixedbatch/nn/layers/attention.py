@@ -68,7 +68,7 @@ class Modularity(Scoped):
         call = self._call()
         if not is_by_graph(call, x):
             return super().forward(x, adj, mask)
-        s, *middle, _ = by_graph(call, super().forward, mask, x, adj)
+        s, *middle, _ = by_graph(call, lambda *each: super(Modularity, self).forward(*each), mask, x, adj)
         # PyG divides every graph's norm by every graph's size, so this loss is no mean of the graphs' own.
         real, sizes = call.mask(GRAPH_SLOTS), (columns_of(call, x).expand(x.shape[:2]) if mask is None else mask).sum(1)
         spread = masked_mean(s.sum(1).norm(dim=1), real) * masked_mean(1 / sizes.clamp(min=1).to(s.dtype), real)

@@ -73,11 +73,14 @@ class Converted(Scoped):
         rows = rows or self._rows()[0]
         mask = self._call().mask(rows)
         if x.size(rows.dim) != mask.size(0):
-            raise ValueError(
-                f"{self._name} got {x.size(rows.dim)} rows, but the {rows.mask} that it followed on the example "
-                f"has {mask.size(0)}.\nPass the batch that the tensors come from as masks=."
-            )
+            raise self._misfit(x.size(rows.dim), rows)
         return mask, rows.dim
+
+    def _misfit(self, count: int, rows: Rows) -> ValueError:
+        return ValueError(
+            f"{self._name} got {count} rows, but the {rows.mask} that it followed on the example has "
+            f"{self._call().size(rows)}.\nPass the batch that the tensors come from as masks=."
+        )
 
 
 class Ruled(Scoped):

@@ -12,11 +12,15 @@ from ..masks import is_compiling, masked_form, may_slice
 from .operations import Rules
 from .scope import Scope
 
+_OWN = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop")
+
 
 def checkpoint(scope: Scope, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    if is_compiling():
-        return torch.utils.checkpoint.checkpoint(function, *args, **kwargs)
     call = scope.padded("checkpoint")
+    if is_compiling():
+        if call.settings.ruled:  # The compiler bars side effects within a checkpoint, and the rules keep notes.
+            return function(*args, **{name: value for name, value in kwargs.items() if name not in _OWN})
+        return torch.utils.checkpoint.checkpoint(function, *args, **kwargs)
     start, masked = copy.copy(call), not may_slice(call.any_mask())
     start.turns, runs = dict(call.turns), []
 

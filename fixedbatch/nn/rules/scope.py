@@ -7,6 +7,7 @@ from typing import Any, Callable, Mapping, NamedTuple, Union
 
 import torch
 from torch import Tensor
+from torch.utils._mode_utils import no_dispatch
 from torch_geometric.data.data import BaseData
 
 from ...schema.axes import StoreKey
@@ -151,7 +152,7 @@ class Call:
 
     def new_mask(self, mask: Tensor, tag: Selection | DenseMask) -> Tensor:
         if _HIDES_INDEXING and type(mask) is Tensor:
-            with torch._C._DisableTorchDispatch():
+            with no_dispatch():
                 mask = mask.as_subclass(_Visible)
         return self.tag(mask, tag)
 
