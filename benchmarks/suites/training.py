@@ -86,7 +86,7 @@ def _steps(name: str, model: nn.Module, batches: list[Any]) -> None:
         "static, sliced": job(make_static(copy.deepcopy(model), batches[0]), batches),
         "static, masked": job(make_static(copy.deepcopy(model), batches[0]), batches, masked_form),
     }
-    times = race(jobs, rounds=15, least=0)
+    times = race(jobs, rounds=31, least=0)
     rows = [
         (key, f"{spent / len(batches) * 1e3:.2f}", f"{spent / times['original, padded'] - 1:+.1%}")
         for key, spent in times.items()

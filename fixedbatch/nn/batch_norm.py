@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from .masks import is_eager, refilled, rows_to_slice, spread, widened, zeroed
 
@@ -25,95 +24,126 @@ class MaskedBatchNorm(torch.nn.BatchNorm1d):
     """
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
-        return batch_norm(self, super().forward, x, mask, 0)
+        return zeroed(batch_norm(self, super().forward, x, mask, 0, {}), spread(mask, x))
 
 
-def batch_norm(layer: _BatchNorm, unmasked: Callable[[Tensor], Tensor], x: Tensor, mask: Tensor, dim: int) -> Tensor:
-    """What `unmasked`, the forward of the torch batch norm `layer`, gives for the real rows along `dim`."""
+class Tally(NamedTuple):
+    """What follows from a mask alone, and so serves every norm on its axis."""
+
+    #: The mask, shaped to broadcast: as bools, as ones and zeros, and as integers with all bits or none.
+    keep: Tensor
+    weights: Tensor
+    bits: Tensor | None
+    #: Whether each channel has two values or more.
+    enough: Tensor
+    #: The weight of a value in a mean, that if there are `enough`, and the factor that makes a variance unbiased.
+    share: Tensor
+    counted: Tensor
+    unbias: Tensor
+
+
+def _tally(x: Tensor, keep: Tensor, by_hand: bool) -> Tally:
+    weights = keep.to(torch.promote_types(x.dtype, torch.float32))
+    total = (weights if x.dim() == 2 else weights.expand_as(x[:, :1])).sum().clamp(min=1)
+    bits, enough, share = -keep.to(_BITS[x.dtype]) if by_hand else None, total > 1, total.reciprocal()
+    return Tally(keep, weights, bits, enough, share, share * enough, total / (total - 1).clamp(min=1))
+
+
+def batch_norm(
+    layer: Any, unmasked: Callable[[Tensor], Tensor], x: Tensor, mask: Tensor, dim: int, tallies: dict[object, Tally]
+) -> Tensor:
+    """What `unmasked`, the forward of the torch batch norm `layer`, gives for the real rows along `dim`.
+
+    The other rows are finite, and pass on no gradient. `tallies` is shared by the norms of one forward pass.
+    """
     keep, rows = spread(mask, x, dim), rows_to_slice(mask)
     if rows is not None and rows > 1 and mask.dim() == 1:
         return refilled(unmasked(x.narrow(dim, 0, rows)), len(mask), dim)
 
     layer._check_input_dim(x)
-    running = None if layer.running_mean is None else (layer.running_mean, layer.running_var)
-    count = keep.expand_as(x[:, :1]).sum() if layer.training or running is None else None
-    by_hand = count is not None and x.dim() == 2 and x.dtype in _BITS and is_eager(x)
-    out, mean, var = (_ByHand.apply if by_hand else _normalized)(
-        x, layer.weight, layer.bias, keep, count, running, layer.eps
-    )
-    if count is not None and layer.training and layer.track_running_stats:
-        enough = count > 1
-        layer.num_batches_tracked.add_(enough)  # type: ignore[union-attr]
-        track(layer, mean, var * count / (count - 1).clamp(min=1), enough)
+    training, running_mean = layer.training, layer.running_mean
+    running = None if running_mean is None else (running_mean, layer.running_var)
+    fixed = running is not None and not training
+    alike = running is None or running_mean.dtype == x.dtype
+    if not fixed and alike and x.dim() == 2 and x.dtype in _BITS and is_eager(x):
+        key = id(mask), x.dtype  # A tally holds a view of its mask, so the id is not used again.
+        tally = tallies[key] = tallies.get(key) or _tally(x, keep, True)
+        out, mean, var, _ = _ByHand.apply(x, layer.weight, layer.bias, tally, running, layer.eps)
+    else:
+        tally = _tally(x, keep, False)
+        out, mean, var = _normalized(layer, x, tally, running, fixed)
+    if training and running is not None and layer.track_running_stats:
+        step = layer.momentum
+        batches = layer.num_batches_tracked.add_(tally.enough)
+        step = 1 / batches.clamp(min=1).to(running_mean.dtype) if step is None else step
+        # Without enough rows, these are the running statistics themselves, which so stay as they are.
+        for old, new in zip(running, (mean, var * tally.unbias)):
+            old.lerp_(new.detach().to(old.dtype), step)
     return out
 
 
-def _statistic(total: Tensor, count: Tensor, running: Any, at: int) -> Tensor:
-    mean = total / count.clamp(min=1)
-    return mean if running is None else torch.where(count > 1, mean, running[at])
+def _statistic(total: Tensor, tally: Tally, running: Any, at: int) -> Tensor:
+    return total * tally.share if running is None else torch.where(tally.enough, total * tally.share, running[at])
 
 
-def _normalized(
-    x: Tensor, weight: Tensor | None, bias: Tensor | None, keep: Tensor, count: Tensor | None, running: Any, eps: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The result, with the mean and variance: those of the `count` real rows, or without it the `running` pair."""
-    wide, channels, across = widened(zeroed(x, keep)), (-1,) + (1,) * (x.dim() - 2), [0, *range(2, x.dim())]
-    weights = keep.to(wide.dtype)
-    mean = running[0] if count is None else _statistic(wide.sum(across), count, running, 0)
-    centred = (wide - mean.view(channels)) * weights
-    var = running[1] if count is None else _statistic((centred * centred).sum(across), count, running, 1)
-    scale = torch.rsqrt(widened(var) + eps)
-    out = centred * (scale if weight is None else scale * weight).view(channels)
-    return (out if bias is None else torch.addcmul(out, weights, bias.view(channels))).to(x.dtype), mean, var
+def _normalized(layer: Any, x: Tensor, tally: Tally, running: Any, fixed: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """The result, with the mean and variance: those of the real rows, or if `fixed` the `running` pair."""
+    wide, channels, across = widened(zeroed(x, tally.keep)), (-1,) + (1,) * (x.dim() - 2), [0, *range(2, x.dim())]
+    mean = running[0] if fixed else _statistic(wide.sum(across), tally, running, 0)
+    centred = (wide - mean.view(channels)) * tally.weights
+    var = running[1] if fixed else _statistic((centred * centred).sum(across), tally, running, 1)
+    scale = torch.rsqrt(widened(var) + layer.eps)
+    out = centred * (scale if layer.weight is None else scale * layer.weight).view(channels)
+    out = out if layer.bias is None else torch.addcmul(out, tally.weights, layer.bias.view(channels))
+    return out.to(x.dtype), mean, var
+
+
+def _cleared(x: Tensor, bits: Tensor) -> Tensor:
+    """`zeroed`, outside autograd, and several times as fast as `torch.where` on a CPU."""
+    return (x.view(bits.dtype) & bits).view(x.dtype)
 
 
 class _ByHand(torch.autograd.Function):
     """`_normalized` of a matrix in training, where no compiler fuses it. It allocates three tensors, not a dozen."""
 
     @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, weight: Any, bias: Any, keep: Tensor, count: Tensor, running: Any, eps: float
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        weights, centred = keep.to(x.dtype), _cleared(x, keep)
-        mean = _statistic(centred.sum(0), count, running, 0)
-        out = centred.addcmul_(weights, mean, value=-1).square()
-        var = _statistic(out.sum(0), count, running, 1)
-        inverse = torch.rsqrt(var + eps)
+    def forward(ctx: Any, x: Tensor, weight: Tensor | None, bias: Tensor | None, *more: Any) -> tuple[Tensor, ...]:
+        tally, running, eps = more
+        centred = _cleared(x, tally.bits)
+        mean = _statistic(centred.sum(0), tally, running, 0)
+        out = centred.addcmul_(tally.weights, mean, value=-1) * centred
+        var = _statistic(out.sum(0), tally, running, 1)
+        inverse = (var + eps).rsqrt_()
         scale = inverse if weight is None else inverse * weight
-        torch.mul(centred, scale, out=out)
-        ctx.save_for_backward(x, weight, bias, keep, count, centred, inverse, scale)
-        ctx.running, ctx.eps = running and (mean, var), eps
+        torch.mul(centred, scale, out=out) if bias is None else torch.addcmul(bias, centred, scale, out=out)
+        # `centred` is an output only so that it can be saved in place of `x`, and still be differentiated.
+        ctx.save_for_backward(centred, weight)
+        ctx.kept = inverse, scale, *more
         ctx.mark_non_differentiable(mean, var)
-        return out if bias is None else out.addcmul_(weights, bias), mean, var
+        ctx.set_materialize_grads(False)
+        return out, mean, var, centred
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, bias, keep, count, centred, inverse, scale = ctx.saved_tensors
-        needs = ctx.needs_input_grad
-        if torch.is_grad_enabled():  # The gradient is to be differentiated in turn, as forces are.
-            out = _normalized(x, weight, bias, keep, count, ctx.running, ctx.eps)[0]
-            inputs = [each for each, needed in zip((x, weight, bias), needs) if needed]
-            found = iter(torch.autograd.grad(out, inputs, grad, create_graph=True))
-            return tuple(next(found) if needed else None for needed in needs)
-        grad = _cleared(grad, keep)
-        of_bias, of_weight = grad.sum(0), (grad * centred).sum(0) * inverse
-        share = (count > 1 if ctx.running else count > 0).to(x.dtype) / count.clamp(min=1)
-        grad.addcmul_(centred, of_weight * inverse * share, value=-1).addcmul_(keep * share, of_bias, value=-1)
-        return tuple(
-            each if needed else None for each, needed in zip((grad.mul_(scale), of_weight, of_bias, *[None] * 4), needs)
-        )
-
-
-def _cleared(x: Tensor, keep: Tensor) -> Tensor:
-    """`zeroed`, outside autograd. Clearing the bits is several times as fast as `torch.where` on a CPU."""
-    bits = _BITS[x.dtype]
-    return (x.view(bits) & -keep.to(bits)).view(x.dtype)
-
-
-def track(layer: Any, mean: Tensor, var: Tensor, where: Tensor) -> None:
-    """Move the running statistics of `layer` towards `mean` and `var`, but only `where` there were rows enough."""
-    step = layer.momentum
-    if step is None:
-        step = 1 / layer.num_batches_tracked.clamp(min=1).to(mean.dtype)
-    for running, value in ((layer.running_mean, mean), (layer.running_var, var)):
-        running.add_(zeroed((value.detach() - running) * step, where).to(running.dtype))
+    def backward(ctx: Any, grad: Tensor | None, *others: Tensor | None) -> tuple[Tensor | None, ...]:
+        (centred, weight), (inverse, scale, tally, running, eps) = ctx.saved_tensors, ctx.kept
+        share, weights = tally.counted if running else tally.share, tally.weights
+        of_x = of_weight = of_bias = None
+        if grad is not None and torch.is_grad_enabled():  # The gradient is to be differentiated in turn, as forces are.
+            grad = zeroed(grad, tally.keep)
+            inverse = torch.rsqrt(_statistic((centred * centred).sum(0), tally, running, 1) + eps)
+            of_weight, of_bias = (grad * centred).sum(0) * inverse, grad.sum(0)
+            of_x = (grad - (centred * (of_weight * inverse) + weights * of_bias) * share) * inverse
+            of_x = of_x if weight is None else of_x * weight
+        elif grad is not None:
+            grad = _cleared(grad, tally.bits)
+            # Torch's own kernel sums both over the rows in one pass.
+            _, of_weight, of_bias = torch.ops.aten.native_batch_norm_backward.default(
+                grad, centred, scale, None, None, torch.zeros_like(scale), inverse, True, eps, (False, True, True)
+            )
+            grad.addcmul_(centred, of_weight * inverse * share, value=-1).addcmul_(weights, of_bias * share, value=-1)
+            of_x = grad.mul_(scale)
+        if others[-1] is not None:
+            real = zeroed(others[-1], tally.keep)
+            of_x = real - weights * (real.sum(0) * share) + (0 if of_x is None else of_x)
+        grads = of_x, of_weight, of_bias, None, None, None
+        return tuple(each if needed else None for each, needed in zip(grads, ctx.needs_input_grad))

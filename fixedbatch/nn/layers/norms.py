@@ -1,4 +1,4 @@
-"""The converted norms. Pad rows go in as zeros, count for nothing, and come out as zeros."""
+"""The converted norms. Pad rows go in as zeros, count for nothing, and come out finite."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import scatter
 
-from ..batch_norm import batch_norm, track
+from ..batch_norm import batch_norm
 from ..losses import masked_mean
 from ..masks import spread, widened, zeroed
 from ..rules.scope import GRAPH_SLOTS, Rows
@@ -21,7 +21,7 @@ class BatchNorm(Converted):
         return (find_rows(input, lengths),)
 
     def forward(self, input: Tensor) -> Tensor:
-        return batch_norm(self, super().forward, input, *self._mask(input))
+        return batch_norm(self, super().forward, input, *self._mask(input), self._call().tallies)
 
 
 class RowNorm(Converted):
@@ -93,7 +93,7 @@ class InstanceNorm(GroupedNorm):
         elif size != graphs.size(0):
             graphs = graphs.new_ones(size)
         unbiased = var * rows / (rows - 1).clamp(min=1)
-        track(self, masked_mean(mean[:-1], graphs, dim=0), masked_mean(unbiased[:-1], graphs, dim=0), mask.any())
+        _track(self, masked_mean(mean[:-1], graphs, dim=0), masked_mean(unbiased[:-1], graphs, dim=0), mask.any())
         out = (x - mean[groups]) * torch.rsqrt(var + self.eps)[groups]
         return out if self.weight is None else out * self.weight + self.bias
 
@@ -127,7 +127,7 @@ class HeteroBatchNorm(Converted):
             if self.track_running_stats:
                 if self.momentum is None:
                     self.num_batches_tracked.add_(mask.any().long())
-                track(self, mean, var, rows > 0)
+                _track(self, mean, var, rows > 0)
         out = (wide - mean[types]) / var.clamp(min=self.eps).sqrt()[types]
         return zeroed(out * self.weight[types] + self.bias[types] if self.affine else out, keep).to(x.dtype)
 
@@ -142,3 +142,12 @@ def _moments(x: Tensor, groups: Tensor, count: int) -> tuple[Tensor, Tensor, Ten
     rows = scatter(torch.ones_like(x[:, :1]), groups, 0, count + 1)
     mean = scatter(x, groups, 0, count + 1) / rows.clamp(min=1)
     return rows, mean, scatter((x - mean[groups]).square(), groups, 0, count + 1) / rows.clamp(min=1)
+
+
+def _track(layer: Any, mean: Tensor, var: Tensor, where: Tensor) -> None:
+    """Move the running statistics of `layer` towards `mean` and `var`, but only `where` there were rows."""
+    step = layer.momentum
+    if step is None:
+        step = 1 / layer.num_batches_tracked.clamp(min=1).to(mean.dtype)
+    for running, value in ((layer.running_mean, mean), (layer.running_var, var)):
+        running.add_(zeroed((value.detach() - running) * step, where).to(running.dtype))

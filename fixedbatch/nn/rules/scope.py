@@ -11,6 +11,7 @@ from torch.utils._mode_utils import no_dispatch
 from torch_geometric.data.data import BaseData
 
 from ...schema.axes import StoreKey
+from ..batch_norm import Tally
 
 #: A padded batch, or a dict of its masks.
 Masks = Union[BaseData, Mapping[Any, Any]]
@@ -112,6 +113,9 @@ class Call:
         self.columns: Tensor | None = None
         #: Masks that a layer leaves for the function or method that it is about to call.
         self.pending: list[Tensor] = []
+        #: What layers derive from the masks alone, for the next to use.
+        self.tallies: dict[object, Tally] = {}
+        self.spills: dict[Tensor, Tensor] = {}
         self.tags: list[tuple[Tensor, Tag]] = []
         if batch is not None and settings.ruled:
             for store, name, index in settings.indices:
