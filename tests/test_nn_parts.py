@@ -102,6 +102,45 @@ def test_losses_are_static_and_zero_without_labels(loss):
         assert value == 0 and not torch.autograd.grad(value, x)[0].any()
 
 
+@pytest.mark.parametrize("weight", [None, torch.tensor([1.0, 2.0, 5.0]).double()])
+def test_nll_loss_and_accuracy(weight):
+    x, y = spoiled(3), torch.tensor([0, 1, -100, 2, 1, 0, -100, 7, 0, 0])
+    assert_same(fnn.masked_nll_loss(x, y, MASK, weight), F.nll_loss(x[:6], y[:6], weight), x)
+    hits = (x.argmax(1) == y)[[0, 1, 3, 4, 5]].double().mean()
+    assert fnn.masked_accuracy(x, y, MASK) == hits
+    assert fnn.masked_accuracy(x.argmax(1), y.double().masked_fill(y < 0, NAN), MASK) == hits.float()
+    for measure in (fnn.masked_nll_loss, fnn.masked_accuracy):
+        assert measure(x, y, MASK & False) == 0 and find_dynamic_shape(measure, x, y, MASK) is None
+    with pytest.raises(ValueError, match="names no class"):
+        fnn.masked_accuracy(x[:, 0], y, MASK)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (3, 3)])
+def test_energies_per_atom_and_labels_that_some_structures_lack(shape):
+    x, y = spoiled(*shape), torch.rand(10, *shape, dtype=torch.float64)
+    atoms, known = torch.tensor([3, 1, 5, 2, 8, 4, 0, 0, 0, 9]), [0, 1, 3, 4, 5]
+    y[2] = NAN
+    scaled = [(each[known].movedim(0, -1) / atoms[known]) for each in (x, y)]
+    assert_same(fnn.masked_mse_loss(x, y, MASK, per_atom=atoms), F.mse_loss(*scaled), x)
+    with pytest.raises(ValueError, match=r"ptr\.diff"):
+        fnn.masked_l1_loss(x, y, MASK, per_atom=atoms[1:])
+
+
+@pytest.mark.parametrize("real", [1, 6])
+@pytest.mark.parametrize("options", [{}, {"affine": False, "track_running_stats": False}])
+def test_the_masked_batch_norm_has_first_and_second_derivatives(real, options):
+    layer, x = fnn.MaskedBatchNorm(3, momentum=0.0, **options).double(), torch.randn(10, 3).double().requires_grad_()
+
+    def normed(x, *parameters):
+        return torch.func.functional_call(
+            layer, dict(zip(["weight", "bias"], parameters)), (x, torch.arange(10) < real)
+        )
+
+    inputs = (x, *(torch.randn_like(each).requires_grad_() for each in layer.parameters()))
+    with fnn.masked_form():
+        assert torch.autograd.gradcheck(normed, inputs) and torch.autograd.gradgradcheck(normed, inputs)
+
+
 def test_shapes_that_would_broadcast_are_refused():
     with pytest.raises(ValueError, match="view_as"):
         fnn.masked_mse_loss(torch.zeros(10, 1), torch.zeros(10), MASK)

@@ -60,10 +60,10 @@ def sandbox(known: Iterable[Any], convert: Callable[[Tensor], Tensor] = duplicat
 
 
 @contextmanager
-def repeatable(model: Module) -> Iterator[None]:
+def repeatable(model: Module, seed: int = 0) -> Iterator[None]:
     """Within the block, a run of `model` has gradients and a fixed seed, and leaves the random state alone."""
     gpus = list({tensor.device for tensor in model.parameters() if tensor.is_cuda})
-    with seeded(0), torch.random.fork_rng(gpus), torch.inference_mode(False), torch.enable_grad():
+    with seeded(seed), torch.random.fork_rng(gpus), torch.inference_mode(False), torch.enable_grad():
         yield
 
 

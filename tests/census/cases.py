@@ -84,7 +84,7 @@ def mlp(*sizes):
 ALONE, EDGES, BATCH = given(), given("edge_index"), given("batch")
 ATTRS, WEIGHTS, TYPES = (given("edge_index", key) for key in ("edge_attr", "edge_weight", "edge_type"))
 GRAPHS, POINTS = given("edge_index", "batch"), given("pos", "edge_index")
-DENSE = "A dense batch."
+DENSE = "Through a [dense batch](models.md#dense-batches)."
 
 
 def learnt_weights(layer, x, b):
@@ -401,6 +401,12 @@ add(
     note="The usual summary, `z.mean(0)`, needs `masked_mean`.",
 )
 
+#: Static, but beyond `torch.compile` or `torch.export` with or without padding.
+UNTRACEABLE = {
+    "EquilibriumAggregation": "It differentiates a tensor of its own making.",
+    "max_pool_neighbor_x": "It makes a `Data`.",
+    "avg_pool_neighbor_x": "It makes a `Data`.",
+}
 #: The rest of `torch_geometric.nn`, by why it has no case.
 LEFT_OUT = {
     "It needs a compiled extension or a GPU.": "CuGraphGATConv CuGraphRGCNConv CuGraphSAGEConv FusedGATConv SplineConv "

@@ -103,6 +103,12 @@ def compare(
     return Comparison(found, tolerance, _blame_mismatch(*visited, rows, tolerance, is_static(model)))
 
 
+def draws_indices(model: Module, forward: Forward, batch: BaseData, training: bool) -> bool:
+    """Whether the outputs change with the seed, although noise is held constant."""
+    first, second = (run(model, forward, _unpadded(batch), training, None, seed=seed) for seed in (0, 1))
+    return _difference(_values(first, "outputs"), _values(second, "outputs")) > 0
+
+
 def _unpadded(batch: BaseData) -> BaseData:
     """The real graphs, with masks that are all true, for a model that reads them."""
     plain = unpad(batch)

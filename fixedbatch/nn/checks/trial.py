@@ -25,7 +25,7 @@ from ..neighbors import UNPADDED
 from ..sandbox import duplicate, repeatable, sandbox, set_mode
 
 #: What each random operation gives instead. Dropout of any kind then keeps everything.
-_STEADY = {"bernoulli": 1.0, "rand": 0.99, "uniform": 0.99, "randn": 0.5, "normal": 0.5}
+_STEADY = {"bernoulli": 1.0, "rand": 0.99, "uniform": 0.99, "randn": 0.5, "normal": 0.5, "exponential": 1.0}
 
 
 class Visit(NamedTuple):
@@ -56,6 +56,9 @@ class _Steady(TorchDispatchMode):
         name = func.overloadpacket.__name__.replace("_like", "").rstrip("_")
         if name == "native_dropout":
             args = (args[0], 0.0, *args[2:])
+        if name.startswith("rrelu_with_noise") and "backward" not in name:
+            args[1].copy_(torch.where(args[0] < 0, 0.2, 1.0))  # The slopes, which the backward pass reads.
+            return args[0].mul_(args[1]) if func.overloadpacket.__name__.endswith("_") else args[0] * args[1]
         result = func(*args, **(kwargs or {}))
         if name in _STEADY:
             result.fill_(_STEADY[name])
@@ -92,10 +95,11 @@ def run(
     dtype: torch.dtype | None,
     cut: Callable[[list[Tensor]], list[Tensor]] = list,
     record: bool = False,
+    seed: int = 0,
 ) -> Trial:
     """Run in `dtype`, if given. Gradients are those of a random weighting of what `cut` leaves of the outputs."""
     visits: list[Visit] = []
-    with repeatable(model), sandbox([model], lambda tensor: duplicate(tensor, dtype)):
+    with repeatable(model, seed), sandbox([model], lambda tensor: duplicate(tensor, dtype)):
         set_mode(model, training)
         batch = map_tensors(batch, lambda tensor: duplicate(tensor, dtype))
         with entered(model, batch) as chosen, _Steady():
@@ -110,7 +114,7 @@ def _gradients(model: Module, outputs: list[Tensor]) -> dict[str, Tensor]:
     weighted = [(y, torch.as_tensor(random.normal(size=y.shape) / 8).to(y)) for y in outputs if y.requires_grad]
     try:
         if weighted:
-            torch.autograd.backward(*zip(*weighted))
+            torch.autograd.backward([y for y, _ in weighted], [weight for _, weight in weighted])
     except RuntimeError as error:
         # A model that differentiates its own output may free the graph behind it, as most do in evaluation.
         if "a second time" not in str(error):

@@ -13,7 +13,7 @@ from torch_geometric.data.data import BaseData
 
 from ...assembly.micro import micro_batches
 from ...sources.nested.tensors import map_tensors
-from ..checks.compare import Comparison, compare
+from ..checks.compare import Comparison, compare, draws_indices
 from ..masks import masked_form
 from ..rules.bounds import bounds_of
 from ..rules.dense import LENGTH
@@ -114,7 +114,17 @@ def _insist_on_agreement(
                 result = compare(static, forward, example, example, training)
             found.append(result)
             if result.mismatch or result.not_finite:
-                raise Refusal(f"Padding changes what this model computes.\n{result.not_finite or result.mismatch}")
+                raise Refusal(_refusal(static, forward, example, training, result))
     # One mode may well fail on the example alone, as when a batch norm is to train on its one graph.
-    if all(result.failure for result in found) and found[0].failure:
-        raise found[0].failure
+    if all(result.failure for result in found):
+        raise Refusal(
+            f"The model raises {found[0].failure!r} on the example without its padding, so there is nothing to hold "
+            "the static model to.\nMake it run on unpad(example), or pass check=False."
+        ) from found[0].failure
+
+
+def _refusal(static: Module, forward: Forward, example: BaseData, training: bool, result: Comparison) -> str:
+    text = f"Padding changes what this model computes.\n{result.not_finite or result.mismatch}"
+    if draws_indices(static, forward, example, training):
+        text += "\nIt also draws random indices, which cannot be compared. If they spare the padding, pass check=False."
+    return text

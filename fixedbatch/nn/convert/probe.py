@@ -15,7 +15,8 @@ from ...sources.nested.tensors import map_tensors
 from ..layers.base import ByCall, Converted, Lengths, Ruled, Tags, Unsupported, is_plain_index
 from ..layers.norms import RowNorm
 from ..masks import masked_form
-from ..rules.operations import DENSE, LOOPS, Rules
+from ..rules.dense import GROUPS
+from ..rules.operations import LOOPS, Rules
 from ..rules.scope import EDGES, NODES, Call, Index, Relation, Rows, Settings, Tag
 from ..sandbox import duplicate, repeatable, sandbox, set_mode
 from .calling import Forward
@@ -70,11 +71,11 @@ class _Watched(Ruled):
         probe.takes_batch |= "_recipe" in vars(self) and any(isinstance(each, BaseData) for each in named.values())
         tags = tuple((name, tag) for name, value in named.items() if (tag := probe.infer(name, value)) is not None)
         probe.arguments[layer].append(tags)
-        vars(self)["_tags"] = ((tags,), (tags,))
+        self._tags = ((tags,), (tags,))
         if isinstance(self, Converted):
             rows = self.locate(layer, probe.axes(), *args, **kwargs)
             probe.rows[layer].append(rows)
-            vars(self)["_calls"] = ((rows,), (rows,))
+            self._calls = ((rows,), (rows,))
         probe.stack.append(layer)
         out = super().forward(*args, **kwargs)
         probe.stack.pop()
@@ -177,5 +178,5 @@ def _recipe(
         own = [m for m in mixins[name] if m is not RowNorm and not (idle and getattr(m, "optional", False))]
         tags = by_call("arguments", layer) if layer in ruled else ((), ())
         conversions[name] = Conversion((*[Ruled] * (layer in ruled), *own), calls, tags)
-    settings = settings._replace(ruled=bool(rules), essential=bool(rules & {LOOPS, DENSE}), loose=None in ruled)
+    settings = settings._replace(ruled=bool(rules), essential=bool(rules & {LOOPS, GROUPS}), loose=None in ruled)
     return Recipe(conversions, settings, any(run.takes_batch for run in runs.values()), forward)

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from ..losses import masked_mean
-from ..masks import is_compiling, numbers, refilled, rows_to_slice, spread, zeroed
+from ..masks import numbers, refilled, rows_to_slice, spread, zeroed
 from ..rules import dense
-from ..rules.scope import NODES, Call, Index, Rows
+from ..rules.scope import NODES, Index, Rows
 from .base import Converted, Lengths, Mixin
 
 
@@ -56,19 +56,9 @@ class Spilled(Grouped):
         size = real.size(0)
         if named["dim_size"] != size:
             raise self._misfit(named["dim_size"], found[0])
-        spilled = _spill_table(self._call(), real).index_select(0, index)
+        spilled = torch.where(real[index], index, size)
         out = super(Grouped, self).forward(x, spilled, dim_size=size + 1, dim=found[0].dim)
         return out.narrow(found[0].dim, 0, size).contiguous()
-
-
-def _spill_table(call: Call, real: Tensor) -> Tensor:
-    """Each real node's own number, and one past the last row for each pad node. All layers of a call share it."""
-    table = None if is_compiling() else call.spills.get(real)
-    if table is None:
-        table = numbers(real.size(0), real).masked_fill(~real, real.size(0))
-        if not is_compiling():
-            call.spills[real] = table
-    return table
 
 
 class Equilibrium(Grouped):

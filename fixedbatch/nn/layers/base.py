@@ -93,7 +93,7 @@ class Ruled(Scoped):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         call, named = self._call(), self._named(args, kwargs)
         for name, tag in self._in_turn("tags", self._tags) or ():
-            value = named.get(name)
+            value: Any = named.get(name)
             if is_plain_index(value) and call.tag_of(value) is None and _fits(value, tag):
                 call.tag(value, tag)
         if call.ruled or not needs_rules(call):

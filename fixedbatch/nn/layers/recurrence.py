@@ -16,6 +16,8 @@ def has_stand_in(layer: Module) -> bool:
 class Recurrence(Module):
     """The compiler refuses any instance of torch's recurrent classes, but takes the operator that they call."""
 
+    _names: tuple[str, ...]
+
     def __init__(self, layer: LSTM | GRU) -> None:
         super().__init__()
         vars(self).update(_original=layer, _parameters=layer._parameters, _names=tuple(layer._flat_weights_names))
@@ -27,9 +29,9 @@ class Recurrence(Module):
             shape = self.num_layers * (2 if self.bidirectional else 1), x.size(0 if self.batch_first else 1)
             zeros = x.new_zeros(*shape, self.hidden_size)
             state = (zeros, zeros) if self.is_lstm else zeros
-        weights = [self._parameters[name] for name in self._names]
+        weights: list[Any] = [self._parameters[name] for name in self._names]
         how = self.bias, self.num_layers, 0.0, torch.is_grad_enabled(), self.bidirectional, self.batch_first
-        out, *last = (torch.lstm if self.is_lstm else torch.gru)(x, state, weights, *how)  # type: ignore[operator]
+        out, *last = (torch.lstm if self.is_lstm else torch.gru)(x, state, weights, *how)
         last = [each.reshape(-1, *each.shape[-2:]) for each in last]  # Some tracers give them a dimension too many.
         return out, tuple(last) if self.is_lstm else last[0]
 

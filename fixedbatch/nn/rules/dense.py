@@ -102,6 +102,7 @@ def to_dense_batch(
     """PyG's. A pad group holds one row of `fill_value`, so that attention within it is not over nothing."""
     nodes = call.nodes_of_length(x.size(0)) if batch is None and max_num_nodes is None else None
     if nodes is not None:
+        call.applied(GROUPS)
         call.columns = real = call.mask(nodes)
         mask = call.new_mask(real[None], DenseMask(numbers(x.size(0), x)))
         return zeroed(x, spread(real, x))[None], mask

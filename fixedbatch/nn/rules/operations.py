@@ -130,6 +130,7 @@ def _get(call: Call, func: Operation, x: Any, key: Any) -> Any:
         out = func(x, key)
         last = isinstance(key, int) and key == -1 and tag.targets[0] == GRAPH_SLOTS
         return call.tag(out, Largest(call.size(GRAPH_SLOTS) - 1) if last else tag if out.dim() else None)
+    rest: Any
     first, rest = (key[0], key[1]) if isinstance(key, tuple) and len(key) == 2 else (key, slice(None))
     if _is_all(first) and _is_mask(rest) and call.settings.select and all([rows.spare for rows in tag.targets]):  # noqa: C419
         call.applied(SELECT)

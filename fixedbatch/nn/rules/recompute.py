@@ -22,7 +22,8 @@ def checkpoint(scope: Scope, function: Callable[..., Any], *args: Any, **kwargs:
             return function(*args, **{name: value for name, value in kwargs.items() if name not in _OWN})
         return torch.utils.checkpoint.checkpoint(function, *args, **kwargs)
     start, masked = copy.copy(call), not may_slice(call.any_mask())
-    start.turns, runs = dict(call.turns), []
+    start.turns = dict(call.turns)
+    runs: list[bool] = []
 
     def resumed(*inputs: Any, **named: Any) -> Any:
         if not runs:

@@ -12,6 +12,7 @@ from torch_geometric.data.data import BaseData
 
 from ...schema.axes import StoreKey
 from ..batch_norm import Tally
+from ..masks import is_compiling
 
 #: A padded batch, or a dict of its masks.
 Masks = Union[BaseData, Mapping[Any, Any]]
@@ -115,7 +116,6 @@ class Call:
         self.pending: list[Tensor] = []
         #: What layers derive from the masks alone, for the next to use.
         self.tallies: dict[object, Tally] = {}
-        self.spills: dict[Tensor, Tensor] = {}
         self.tags: list[tuple[Tensor, Tag]] = []
         if batch is not None and settings.ruled:
             for store, name, index in settings.indices:
@@ -165,7 +165,7 @@ class Call:
             for tensor, tag in reversed(self.tags):
                 if tensor is value:
                     return tag
-            if _HIDES_INDEXING and value.dim() == 1 and value._base is not None:
+            if (_HIDES_INDEXING or is_compiling()) and value.dim() == 1 and value._base is not None:
                 return self._tag_of_row(value)
         return None
 

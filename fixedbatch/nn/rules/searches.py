@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..masks import may_slice
 from ..neighbors import Found, Points, graph_of, pairs_of, search
+from .operations import SELECT
 from .scope import GRAPH_SLOTS, Call, Index, Rows, Scope
 
 _LIBRARIES = ("torch_geometric.nn.pool", "torch_cluster.knn", "torch_cluster.radius", "fixedbatch.nn.neighbors")
@@ -48,7 +49,7 @@ class Searches:
         call = self._call()
         if call is None or first is None or second is None:
             return pairs
-        call.applied("select")
+        call.applied(SELECT)
         return call.tag(pairs, Index((first, second)))
 
     def _graph(self, x: Tensor, batch: Any, mask: Any, flow: str, *how: Any) -> Tensor:
