@@ -51,6 +51,12 @@ def unpacked(_, x, b):
     return scatter(x[row] * weights[:, None], col, reduce="mean")
 
 
+def without_loops(_, x, b):
+    row, col = b.edge_index
+    apart = row != col
+    return scatter(x[row[apart]] * b.edge_weight[apart][:, None], col[apart], 0, len(x))
+
+
 def chosen_edges(conv, x, b):
     keep = b.edge_weight > 1
     return conv(x, b.edge_index[:, keep], b.edge_attr[keep])
@@ -86,6 +92,7 @@ OWN = {
     "tensor as size": (STATIC, case(lambda _, x, b: scatter(x, b.batch, dim_size=b.batch.max() + 1))),
     "bincount": (STATIC, case(lambda _, x, b: x / b.batch.bincount()[b.batch, None])),
     "unpacked": (STATIC, case(unpacked)),
+    "without loops": (STATIC, case(without_loops)),
     "chosen edges": (STATIC, case(chosen_edges, gine)),
     "helper": (STATIC, case(lambda _, x, b: helper(x, b.batch))),
     "attention weights": (
@@ -106,7 +113,7 @@ def test_own_code_is_exact_and_static_where_it_can_be(name):
 
 
 @NEW_TORCH
-@pytest.mark.parametrize("name", ["item", "unpacked", "chosen edges", "helper"])
+@pytest.mark.parametrize("name", ["item", "unpacked", "without loops", "chosen edges", "helper"])
 def test_own_code_compiles_whole(name):
     assert_traces(OWN[name][1], "compile")
 

@@ -84,17 +84,20 @@ def _find_recipe(
     """The most static recipe that is exact. A rule that changes what the model computes is switched off."""
     tensors = [tensor for tensor in (*model.parameters(), *model.buffers()) if not is_lazy(tensor)]
     stretched = partial(stretch, taken={size for tensor in tensors for size in tensor.shape})
-    batch, lengths = stretched(example)
     used: set[str] = set()
+
+    def hardened() -> BaseData:
+        """A graph's own self-loop shows whether moving it is as good as removing it."""
+        return with_self_loop(example) if SELECT in used else example
+
     for select, length in ((True, BEYOND), (False, BEYOND), (True, LONGEST), (False, LONGEST)):
         if (not select and SELECT not in used) or (length == LONGEST and LENGTH not in used):
             continue
         try:
             settings = Settings(select, length, bounds=bounds_of(example))
-            recipe, modes = probe(model, batch, lengths, forward, mixins, settings, used)
+            recipe, modes = probe(model, *stretched(hardened()), forward, mixins, settings, used)
             if check and example.graphs_mask.any():
-                # A graph's own self-loop shows whether moving it is as good as removing it.
-                hard = with_self_loop(example) if select and SELECT in used else example
+                hard = hardened()
                 _insist_on_agreement(build(model, recipe), forward, modes, (hard, stretched(hard)[0]), example)
             return recipe
         except Exception as error:

@@ -8,32 +8,46 @@ import torch
 from torch import Tensor
 from torch.nn import GRU, LSTM, Module
 
+from ..masks import is_compiling
+
 
 def has_stand_in(layer: Module) -> bool:
     return type(layer) in (LSTM, GRU) and not layer.dropout and not layer.proj_size
 
 
 class Recurrence(Module):
-    """The compiler refuses any instance of torch's recurrent classes, but takes the operator that they call."""
+    """The compiler refuses any instance of torch's recurrent classes, but takes their cells, step by step."""
 
-    _names: tuple[str, ...]
+    #: The names of the weights of each direction of each layer.
+    _cells: tuple[tuple[str, ...], ...]
 
     def __init__(self, layer: LSTM | GRU) -> None:
         super().__init__()
-        vars(self).update(_original=layer, _parameters=layer._parameters, _names=tuple(layer._flat_weights_names))
+        vars(self).update(_original=layer, _parameters=layer._parameters, _cells=tuple(map(tuple, layer._all_weights)))
         self.is_lstm, self.num_layers, self.hidden_size = isinstance(layer, LSTM), layer.num_layers, layer.hidden_size
-        self.bias, self.bidirectional, self.batch_first = layer.bias, layer.bidirectional, layer.batch_first
+        self.directions, self.time = 1 + layer.bidirectional, int(layer.batch_first)
 
     def forward(self, x: Tensor, state: Any = None) -> tuple[Tensor, Any]:
+        if not is_compiling():
+            return vars(self)["_original"](x, state)
         if state is None:
-            shape = self.num_layers * (2 if self.bidirectional else 1), x.size(0 if self.batch_first else 1)
-            zeros = x.new_zeros(*shape, self.hidden_size)
+            zeros = x.new_zeros(len(self._cells), x.size(1 - self.time), self.hidden_size)
             state = (zeros, zeros) if self.is_lstm else zeros
-        weights: list[Any] = [self._parameters[name] for name in self._names]
-        how = self.bias, self.num_layers, 0.0, torch.is_grad_enabled(), self.bidirectional, self.batch_first
-        out, *last = (torch.lstm if self.is_lstm else torch.gru)(x, state, weights, *how)
-        last = [each.reshape(-1, *each.shape[-2:]) for each in last]  # Some tracers give them a dimension too many.
-        return out, tuple(last) if self.is_lstm else last[0]
+        lasts = []
+        for layer in range(self.num_layers):
+            cells = range(layer * self.directions, (layer + 1) * self.directions)
+            runs = [self._run(x, at, (state[0][at], state[1][at]) if self.is_lstm else state[at]) for at in cells]
+            x = torch.cat([run[0] for run in runs], dim=2)
+            lasts += [run[1] for run in runs]
+        return x, tuple([torch.stack(each) for each in zip(*lasts)]) if self.is_lstm else torch.stack(lasts)
+
+    def _run(self, x: Tensor, cell: int, state: Any) -> tuple[Tensor, Any]:
+        weights: list[Any] = [self._parameters[name] for name in self._cells[cell]]
+        order, outputs = -1 if cell % self.directions else 1, []
+        for step in x.unbind(self.time)[::order]:
+            state = torch.lstm_cell(step, state, *weights) if self.is_lstm else torch.gru_cell(step, state, *weights)
+            outputs.append(state[0] if self.is_lstm else state)
+        return torch.stack(outputs[::order], dim=self.time), state
 
     def train(self, mode: bool = True) -> Recurrence:
         vars(self)["_original"].train(mode)

@@ -13,7 +13,7 @@ from ...assembly.batch import EXTENTS
 from ..losses import masked_mean
 from ..masks import is_compiling, may_slice, numbers, spread, zeroed
 from .bounds import bounds_of
-from .scope import BEYOND, EDGES, GRAPH_SLOTS, LONGEST, NODES, Call, DenseMask, Index, Rows
+from .scope import BEYOND, EDGES, GRAPH_SLOTS, LONGEST, NODES, Call, DenseMask, Rows
 
 GROUPS, LENGTH = "groups", "length"
 _TAKES_MESSAGE = torch.__version__ >= "2.1"
@@ -72,8 +72,8 @@ def length_for(call: Call, index: Tensor, groups: Rows, longest: Tensor) -> int:
 
 
 def _groups(call: Call, index: Tensor | None, size: int | None) -> Rows | None:
-    tag = call.tag_of(index)
-    return tag.targets[0] if isinstance(tag, Index) and size in (None, call.size(tag.targets[0])) else None
+    tag = call.index_of(index)
+    return tag.targets[0] if tag is not None and size in (None, call.size(tag.targets[0])) else None
 
 
 def _arrange(call: Call, index: Tensor, groups: Rows, length: int | None) -> tuple[Tensor, Tensor, Tensor, int]:

@@ -18,7 +18,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..masks import spread
 from .dense import insist
-from .scope import GRAPH_SLOTS, Call, DenseMask, Index, Largest, Relation, Selection
+from .scope import GRAPH_SLOTS, Call, DenseMask, Index, Largest, Relation, Selection, Tag
 
 Operation = Callable[..., Any]
 COUNT, FILL, SELECT, LOOPS, DENSE = "count", "fill", "select", "loops", "dense"
@@ -113,9 +113,13 @@ def _unwrapped(key: Any) -> Any:
     return key[0] if isinstance(key, tuple) and len(key) == 1 and isinstance(key[0], Tensor) else key
 
 
+def _chooser(call: Call, key: object) -> Tag | None:
+    return call.tag_of(key) if isinstance(key, Tensor) and key.dtype == torch.bool else None
+
+
 def _get(call: Call, func: Operation, x: Any, key: Any) -> Any:
     key = _unwrapped(key)
-    tag, chooser = call.tag_of(x), call.tag_of(key)
+    tag, chooser = call.tag_of(x), _chooser(call, key)
     if isinstance(chooser, DenseMask):
         call.applied(DENSE)
         if chooser.whole is not None:
@@ -123,7 +127,8 @@ def _get(call: Call, func: Operation, x: Any, key: Any) -> Any:
         return x.flatten(0, key.dim() - 1)[chooser.places]
     if isinstance(chooser, Selection):
         call.applied(SELECT)
-        return _moved(call, x, tag, key) if isinstance(tag, Index) else x.clone()
+        index = call.index_of(x)
+        return x.clone() if index is None else _moved(call, x, index, key)
     if not isinstance(tag, Index):
         return func(x, key)
     if len(tag.targets) == 1:
@@ -145,7 +150,7 @@ def _set(call: Call, func: Operation, x: Any, key: Any, value: Any) -> None:
     key = _unwrapped(key)
     if call.tag_of(x) is not None:
         call.forget(x)
-    if isinstance(call.tag_of(key), Selection):
+    if isinstance(_chooser(call, key), Selection):
         x.copy_(torch.where(spread(key, x), value, x))
     elif isinstance(key, Tensor) and key.dtype == torch.bool and isinstance(value, (int, float)):
         call.applied(FILL)  # XLA would list the chosen entries on the host.

@@ -67,6 +67,12 @@ class Relation(NamedTuple):
     edges: bool = True
 
 
+class Unpacked(NamedTuple):
+    """The tag of one row of an edge index between two node types, where it is not known which."""
+
+    edges: bool = True
+
+
 class DenseMask(NamedTuple):
     """The tag of the mask of a dense batch."""
 
@@ -76,7 +82,7 @@ class DenseMask(NamedTuple):
     whole: Tensor | None = None
 
 
-Tag = Union[Index, Largest, Selection, Relation, DenseMask]
+Tag = Union[Index, Largest, Selection, Relation, Unpacked, DenseMask]
 
 #: The length of a dense batch: a bound that holds for all batches, that of the longest real group, or somewhat more.
 BOUND, LONGEST, BEYOND = "bound", "longest", "beyond"
@@ -165,17 +171,33 @@ class Call:
             for tensor, tag in reversed(self.tags):
                 if tensor is value:
                     return tag
-            if (_HIDES_INDEXING or is_compiling()) and value.dim() == 1 and value._base is not None:
+            if (_HIDES_INDEXING or is_compiling()) and value.dim() == 1:
                 return self._tag_of_row(value)
         return None
 
-    def _tag_of_row(self, row: Tensor) -> Index | None:
+    def _tag_of_row(self, row: Tensor) -> Index | Unpacked | None:
+        """A compiler unpacks `row, col = edge_index` behind the back of a function mode, and tells no offsets."""
         for tensor, tag in self.tags:
-            if isinstance(tag, Index) and tensor.dim() == 2 and (row._base is tensor or row._base is tensor._base):
-                for at, rows in enumerate(tag.targets):
-                    if row.storage_offset() == tensor.storage_offset() + at * tensor.stride(0):
-                        return Index((rows,))
+            if isinstance(tag, Index) and tensor.shape == (2, row.size(0)) and tensor.dtype == row.dtype:
+                base = row._base
+                if base is None or not (base is tensor or (base is tensor._base and base.numel() == tensor.numel())):
+                    continue
+                if tag.targets[0] == tag.targets[1]:
+                    return Index(tag.targets[:1])
+                if is_compiling():
+                    return Unpacked()
+                return Index((tag.targets[row.storage_offset() != tensor.storage_offset()],))
         return None
+
+    def index_of(self, value: object) -> Index | None:
+        """The tag of an index that a rule must not overlook."""
+        tag = self.tag_of(value)
+        if isinstance(tag, Unpacked):
+            raise RuntimeError(
+                "Under torch.compile, the rows of an edge index between two node types cannot be told apart once "
+                "unpacked.\nWrite row, col = edge_index[0], edge_index[1]."
+            )
+        return tag if isinstance(tag, Index) else None
 
     def forget(self, value: Tensor) -> None:
         self.tags = [(tensor, tag) for tensor, tag in self.tags if tensor is not value]
