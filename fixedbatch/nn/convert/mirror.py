@@ -43,12 +43,7 @@ def _view(module: Module, children: dict[str, Any], change: Change) -> Module:
     cls, own = type(module), change.functions.get(None, {})
     # A default that the class holds may be set on the instance later.
     users = [base for base in cls.__mro__ if is_open(base) and not base.__module__.startswith("torch_geometric.")]
-    defaults = [
-        name
-        for base in users
-        for name in vars(base)
-        if not name.startswith("__") and not name.isupper() and _is_default(cls, name)
-    ]
+    defaults = [name for base in users for name in vars(base) if _is_default(cls, name)]
     members = {name: _shared(name, _Default) for name in defaults}
     if isinstance(module, (ModuleList, Sequential)):
         members["__getitem__"] = _item
@@ -87,7 +82,8 @@ class _Default(property):
 
 
 def _is_default(cls: type, name: str) -> bool:
-    return isinstance(next(vars(base)[name] for base in cls.__mro__ if name in vars(base)), _PLAIN)
+    value = next(vars(base)[name] for base in cls.__mro__ if name in vars(base))
+    return isinstance(value, _PLAIN) and not name.startswith("__") and not name.isupper()
 
 
 def _subclass(bases: tuple[type, ...], members: Mapping[str, Any], name: str | None = None) -> type:
