@@ -287,6 +287,16 @@ def test_a_recurrent_layer_follows_its_model_to_another_dtype(pair):
     assert not model.layer.lstm.training and static.state_dict().keys() == model.state_dict().keys()
 
 
+@pytest.mark.parametrize("name", ["MeanAggregation", "LSTMAggregation"])
+def test_an_aggregation_may_be_the_whole_model(name, pair):
+    plain, batch = pair
+    model = CASES[name].make()
+    static = make_static(model, batch, lambda model, b: model(b.x, b.batch))
+    for out in (static(batch), static(plain), static(batch.x, batch.batch, masks=batch)):
+        assert_agree(out, model(plain.x, plain.batch))
+    assert check_model(static, [batch]).ok
+
+
 @dataclass
 class Record:
     value: object

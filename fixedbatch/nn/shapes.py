@@ -11,6 +11,7 @@ import torch_geometric
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException, FakeTensorMode
 
 from ..sources.nested.tensors import map_tensors
+from .convert.catalog import is_static
 from .sandbox import sandbox
 
 _TORCH, _PYG, _OURS = (Path(file).parent for file in (torch.__file__, torch_geometric.__file__, __file__))
@@ -40,17 +41,19 @@ def find_dynamic_shape(function: Callable[..., Any], *args: Any, **kwargs: Any) 
         >>> "depends on the data" in find_dynamic_shape(lambda x: x[x > 0], x)
         True
     """
+    known = [getattr(function, "__self__", function), *args, *kwargs.values()]
+    static = any(isinstance(value, torch.nn.Module) and is_static(value) for value in known)
     mode = FakeTensorMode(allow_non_fake_inputs=True)
     fake_args, fake_kwargs = map_tensors((args, kwargs), mode.from_tensor)
     try:
-        with sandbox([getattr(function, "__self__", function), *args, *kwargs.values()], mode.from_tensor), mode:
+        with sandbox(known, mode.from_tensor), mode:
             function(*fake_args, **fake_kwargs)
     except (DataDependentOutputException, DynamicOutputShapeException) as error:
-        return _describe(error, str(error.func))
+        return _describe(error, str(error.func), static)
     except RuntimeError as error:
         if not any(words in str(error) for words in _READS_VALUES):
             raise
-        return _describe(error, "a conversion to Python or NumPy")
+        return _describe(error, "a conversion to Python or NumPy", static)
     return None
 
 
@@ -64,13 +67,13 @@ def users_frame(frames: Sequence[traceback.FrameSummary]) -> int:
     return max(outside, default=max(layers, default=len(frames) - 1))
 
 
-def _describe(error: Exception, operation: str) -> str:
+def _describe(error: Exception, operation: str, static: bool) -> str:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not _inside(frame, _TORCH)]
     at = users_frame(frames)
     inner = [frame for frame in frames[at:] if _inside(frame, _PYG)]
     shape = isinstance(error, DynamicOutputShapeException)
     fixes = (fix for word, fix in _FIXES.items() if any(word in frame.name for frame in inner))
-    converted = any(Path(frame.filename) == _OURS / "convert" / "static.py" for frame in frames)
+    converted = static or any(Path(frame.filename) == _OURS / "convert" / "static.py" for frame in frames)
     pooled = any(_inside(frame, _PYG / "nn" / "pool") and not frame.name.startswith("global_") for frame in inner)
     fix = next(fixes, _SHAPE_FIX if shape else _VALUE_FIX)
     if converted and any(_inside(frame, _OURS / "rules") and frame.name == "length_for" for frame in frames):

@@ -7,13 +7,16 @@ import inspect
 from contextlib import ExitStack, contextmanager
 from typing import Any, Iterator, Mapping, NamedTuple
 
+import torch
+from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data.data import BaseData
+from torch_geometric.nn import Aggregation
 
 from ...assembly.batch import FixedSizeBatch
 from ..layers.base import ByCall, Mixin, Tags, needs_rules
 from ..masks import is_compiling
-from ..rules.operations import Rules
+from ..rules.operations import COUNT, Rules
 from ..rules.scope import GRAPH_SLOTS, Call, Masks, Rows, Scope, Settings
 from ..rules.searches import Searches
 from .calling import Forward
@@ -90,6 +93,27 @@ class Static(Entry):
         return build(copy.deepcopy(self._original, memo), self._recipe)
 
 
+class Readout(Mixin):
+    """For an aggregation that is the whole model. PyG would read its size from the index before the masks are known."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return Module.__call__(self, *args, **kwargs)
+
+    def forward(
+        self, x: Tensor, index: Any = None, ptr: Any = None, dim_size: int | None = None, dim: int = -2, **named: Any
+    ) -> Tensor:
+        call = self._scope.current() if is_static(self) else None
+        index = x.new_zeros(x.size(dim), dtype=torch.long) if index is None and ptr is None else index
+        if dim_size is None and ptr is not None:
+            dim_size = ptr.numel() - 1
+        elif dim_size is None:
+            tag = call and call.index_of(index)
+            dim_size = call.size(tag.targets[0]) if call and tag else int(index.max()) + 1
+            if call and tag:
+                call.applied(COUNT)
+        return super().forward(x, index=index, ptr=ptr, dim_size=dim_size, dim=dim, **named)
+
+
 @contextmanager
 def use_masks(static: Module, batch: Masks | None) -> Iterator[None]:
     """Within the block, every layer of a static model uses the masks of `batch`.
@@ -121,9 +145,9 @@ def unpadded_of(model: Module) -> Module:
 
 
 def build(model: Module, recipe: Recipe) -> Any:
-    scope = Scope()
+    scope, readout = Scope(), [Readout] * isinstance(model, Aggregation)
     plain = _changes(model, recipe, Functions(Searches(padded=False), {}))
-    plain[model] = plain[model]._replace(mixins=(Entry,))
+    plain[model] = plain[model]._replace(mixins=(Entry, *readout))
     changes = _changes(model, recipe, Functions(Searches(scope), forms_of(scope)))
     for name, (mixins, calls, tags) in recipe.conversions.items():
         layer = model.get_submodule(name)
@@ -133,7 +157,7 @@ def build(model: Module, recipe: Recipe) -> Any:
             changes[layer] = Change(mixins, {**change.attributes, **known, "_positions": _positions(layer)}, change[2])
     mixins, attributes, functions = changes[model]
     known = {"_scope": scope, "_recipe": recipe, "_unpadded": mirror(model, plain)}
-    changes[model] = Change((Static, *mixins), {**attributes, **known}, functions)
+    changes[model] = Change((Static, *readout, *mixins), {**attributes, **known}, functions)
     return mirror(model, changes, stand_ins(map(model.get_submodule, recipe.conversions)))
 
 
