@@ -24,6 +24,7 @@ from fixedbatch.nn.shapes import find_dynamic_shape
 from tests.census.cases import CASES, Case, Net, W, nearest
 from tests.census.oracle import DYNAMIC, STATIC, assert_agree, batches, float64, plain_graph, verdict
 from tests.census.tracers import assert_traces
+from tests.test_nn_check import Tally
 
 SCALE = 1.0
 
@@ -121,16 +122,6 @@ def test_own_code_compiles_whole(name):
 class Centre(nn.Module):
     def forward(self, x, mask=None):
         return x - (x.mean(0) if mask is None else masked_mean(x, mask, dim=0))
-
-
-class Tally(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("rows", torch.zeros(()))
-
-    def forward(self, x):
-        self.rows += len(x)
-        return x
 
 
 class Leak(torch.autograd.Function):

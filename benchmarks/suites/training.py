@@ -19,7 +19,7 @@ from fixedbatch import FixedSizeDataLoader, unpad
 from fixedbatch.nn import make_static, masked_form, masked_mse_loss
 
 from ..datasets import collections, in_memory
-from ..timing import epoch, print_table, race
+from ..timing import epoch, print_table, race, seconds
 
 GRAPHS_IN_A_BATCH = 127
 
@@ -92,6 +92,7 @@ def _steps(name: str, model: nn.Module, batches: list[Any]) -> None:
         for key, spent in times.items()
     ]
     print_table(f"An eager training step of a GINE on {name}", ["model and batch", "ms", "against the first"], rows)
+    print(f"\nConverting it takes {seconds(lambda: make_static(model, batches[0])):.2f} s.")
 
 
 def _epochs(name: str, model: nn.Module, ours: Any, pygs: Any) -> None:

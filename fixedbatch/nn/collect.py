@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable
+from typing import Any, Hashable, Iterable
 
 import torch
 from torch import Tensor
+from torch_geometric.data.data import BaseData
 
 from ..assembly.batch import EXTENTS
 from ..assembly.micro import micro_batches
@@ -15,7 +16,7 @@ from ..schema.sampled import SEEDS
 from .stretch import layout_of
 
 
-def collect(pairs: Iterable[tuple[Any, Tensor]], axis: Any = None, *, return_ids: bool = False) -> Any:
+def collect(pairs: Iterable[tuple[BaseData, Tensor]], axis: Hashable = None, *, return_ids: bool = False) -> Any:
     """The real rows of each `(batch, output)`, detached and on the CPU, in the order of the dataset.
 
     Outputs by node or edge come as if the whole dataset were one batch. For neighbour-sampled batches, the
@@ -58,9 +59,9 @@ def collect(pairs: Iterable[tuple[Any, Tensor]], axis: Any = None, *, return_ids
     return result
 
 
-def _axis(batch: Any, wanted: Any, length: float) -> int:
+def _axis(batch: BaseData, wanted: Hashable, length: float) -> int:
     layout = layout_of(batch)
-    names: dict[int, list[Any]] = {GRAPHS: ["graph"]}
+    names: dict[int, list[object]] = {GRAPHS: ["graph"]}
     for at, axis in enumerate(layout.schema.axes):
         names[at] = [axis.kind] if axis.store is None and not axis.keys else []
         names[at] += axis.names
@@ -74,7 +75,7 @@ def _axis(batch: Any, wanted: Any, length: float) -> int:
     return found[0]
 
 
-def _real_rows(batch: Any, along: int, output: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _real_rows(batch: BaseData, along: int, output: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The batch's graphs or seeds, the rows that each has, and those rows."""
     extents = batch.__dict__[EXTENTS]
     for store in extents.layout.schema.stores:

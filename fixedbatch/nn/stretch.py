@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import copy
 import itertools
-from typing import Any, Collection, Iterator
+from typing import Collection, Iterator
 
 import torch
 from torch import Tensor
+from torch_geometric.data.data import BaseData
 
 from ..assembly.batch import EXTENTS
 from ..assembly.layout import ASSIGNMENT, MASK, POINTER, Layout
@@ -18,7 +19,7 @@ from ..sources.nested.tensors import map_leaves, tensors_of
 from .rules.scope import NEEDS_MASKS, Rows
 
 
-def layout_of(batch: Any) -> Layout:
+def layout_of(batch: object) -> Layout:
     """The layout of a padded batch that has masks."""
     extents = getattr(batch, "__dict__", {}).get(EXTENTS)
     if extents is None:
@@ -38,7 +39,7 @@ def axes_of(layout: Layout) -> list[Rows]:
     return [Rows(0, masks[at].store, masks[at].name, spare) for at, spare in spares.items()]
 
 
-def stretch(example: Any, taken: Collection[int]) -> tuple[Any, dict[int, Rows]]:
+def stretch(example: BaseData, taken: Collection[int]) -> tuple[BaseData, dict[int, Rows]]:
     """The same graphs with more padding, and its axes by their lengths, none of which is `taken`.
 
     Each index reaches the last row of the axis that it points into, and no other integer tensor does.
@@ -106,7 +107,7 @@ def _primes(above: int) -> Iterator[int]:
     return (n for n in itertools.count(above + 1) if all(n % factor for factor in range(2, int(n**0.5) + 1)))
 
 
-def with_self_loop(batch: Any) -> Any:
+def with_self_loop(batch: BaseData) -> BaseData:
     """A copy in which the first real edge among each type of nodes is a self-loop. Its target stays."""
     result, layout = map_leaves(batch, lambda tensor: tensor), layout_of(batch)
     held = pyg.attributes(result)

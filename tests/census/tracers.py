@@ -9,7 +9,7 @@ from torch_geometric.data import Batch
 
 from fixedbatch.nn import make_static
 
-from .oracle import assert_agree, batches, float64, step, tensors
+from .oracle import Shapes, assert_agree, batches, float64, step, tensors
 
 
 def assert_traces(case, how):
@@ -60,8 +60,8 @@ def on_xla(static, twin, others, tolerance):
         torch_xla.sync()
         compilations, on_host = metrics.metric_data("CompileTime"), metrics.executed_fallback_ops()
         assert_agree([each.cpu() for each in out], twin(Batch.from_data_list(graphs)), 1e-5)
-    # XLA has no kernel for PyG's maximum by index, nor for an assertion. Neither has shapes that vary.
-    assert compilations is None and set(on_host) <= {"aten::scatter_reduce.two", "aten::_assert_async.msg"}, on_host
+    # XLA leaves the operations that it has no kernel for to the host. None of them may read a shape or a value.
+    assert compilations is None and not Shapes.READS & {name[len("aten::") :] for name in on_host}, on_host
 
 
 TRACERS = {"compile": compiled, "export": exported, "strict": lambda *args: exported(*args, True), "xla": on_xla}

@@ -10,7 +10,7 @@ from torch_geometric.data import HeteroData
 from torch_geometric.data.data import BaseData
 
 #: `forward(model, batch)` calls a model with what it takes from a batch.
-Forward = Callable[[Any, Any], Any]
+Forward = Callable[[Any, BaseData], object]
 #: Optional arguments that a model is given too, since it computes something else without them.
 _USUAL = ("batch", "edge_type")
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Module
 
 from ..losses import masked_mean
 from ..masks import numbers, refilled, rows_to_slice, spread, zeroed
@@ -24,7 +25,7 @@ class Grouped(Converted):
     optional = True
 
     @staticmethod
-    def locate(layer: Any, lengths: Lengths, x: Tensor, *_: Any, **named: Any) -> tuple[Rows, ...]:
+    def locate(layer: Module, lengths: Lengths, x: Tensor, *_: object, **named: Any) -> tuple[Rows, ...]:
         rows = lengths.get(named.get("dim_size", -1))
         return (rows._replace(dim=named.get("dim", -2) % x.dim()),) if rows and not rows.messages else ()
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Mapping, Tuple, TypeVar, Union
 
 import torch
 from torch import Tensor
+from torch.nn import Module
 
 from ..masks import may_slice
 from ..rules.operations import Rules
@@ -55,7 +56,7 @@ class Converted(Scoped):
     _calls: ByCall[tuple[Rows, ...]]
 
     @staticmethod
-    def locate(layer: Any, lengths: Lengths, *args: Any, **kwargs: Any) -> tuple[Rows, ...]:
+    def locate(layer: Module, lengths: Lengths, *args: Any, **kwargs: Any) -> tuple[Rows, ...]:
         """The axes of one call in the probe."""
         return ()
 

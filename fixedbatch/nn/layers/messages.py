@@ -6,6 +6,8 @@ from typing import Any, Mapping
 
 import torch
 from torch import Tensor
+from torch.nn import Module
+from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import add_self_loops, get_laplacian, scatter
 
 from ..losses import masked_mean
@@ -45,11 +47,16 @@ class Chebyshev(Converted):
     """Without `lambda_max`, PyG takes the Laplacian's largest entry, which may be a pad node's degree."""
 
     @staticmethod
-    def locate(layer: Any, lengths: Lengths, x: Tensor, *_: Any, **__: Any) -> tuple[Rows, ...]:
+    def locate(layer: MessagePassing, lengths: Lengths, x: Tensor, *_: object, **__: object) -> tuple[Rows, ...]:
         return (lengths[x.size(layer.node_dim)],) if x.size(layer.node_dim) in lengths else ()
 
     def forward(
-        self, x: Tensor, edge_index: Tensor, edge_weight: Any = None, batch: Any = None, lambda_max: Any = None
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        edge_weight: Tensor | None = None,
+        batch: Tensor | None = None,
+        lambda_max: Tensor | float | None = None,
     ) -> Tensor:
         rows = self._rows()
         if lambda_max is None and rows:
@@ -63,7 +70,9 @@ class SemanticAttention(Converted):
     """`HANConv` weighs relations by a mean over the nodes of each type in turn."""
 
     @staticmethod
-    def locate(layer: Any, lengths: Lengths, x_dict: Mapping[str, Tensor], *_: Any, **__: Any) -> tuple[Rows, ...]:
+    def locate(
+        layer: Module, lengths: Lengths, x_dict: Mapping[str, Tensor], *_: object, **__: object
+    ) -> tuple[Rows, ...]:
         return tuple(find_rows(x, lengths, 0) for x in x_dict.values())
 
     def forward(self, x_dict: Mapping[str, Tensor], *args: Any, **kwargs: Any) -> Any:
@@ -73,7 +82,7 @@ class SemanticAttention(Converted):
         return super().forward(x_dict, *args, **kwargs)
 
 
-def group(call: Call, xs: list[Tensor], q: Tensor, k_lin: Any) -> tuple[Tensor | None, Tensor | None]:
+def group(call: Call, xs: list[Tensor], q: Tensor, k_lin: Module) -> tuple[Tensor | None, Tensor | None]:
     """In place of the function that `HANConv` calls for each node type."""
     real = call.pending.pop(0)
     if not xs:

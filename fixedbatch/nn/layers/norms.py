@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Module
 from torch_geometric.utils import scatter
 
 from ..batch_norm import batch_norm
@@ -17,7 +18,7 @@ from .base import Converted, Lengths, Mixin, Unsupported, find_rows
 
 class BatchNorm(Converted):
     @staticmethod
-    def locate(layer: Any, lengths: Lengths, input: Tensor) -> tuple[Rows, ...]:
+    def locate(layer: Module, lengths: Lengths, input: Tensor) -> tuple[Rows, ...]:
         return (find_rows(input, lengths),)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -30,7 +31,7 @@ class RowNorm(Converted):
     optional = True
 
     @staticmethod
-    def locate(layer: Any, lengths: Lengths, input: Tensor) -> tuple[Rows, ...]:
+    def locate(layer: Module, lengths: Lengths, input: Tensor) -> tuple[Rows, ...]:
         if getattr(layer, "track_running_stats", False) or any(size in lengths for size in input.shape[1:]):
             raise Unsupported("takes statistics across padded rows, and has no masked form")
         return ()
@@ -112,7 +113,7 @@ class InPlaceStatistics(Mixin):
 
 class HeteroBatchNorm(Converted):
     @staticmethod
-    def locate(layer: Any, lengths: Lengths, x: Tensor, type_vec: Tensor) -> tuple[Rows, ...]:
+    def locate(layer: Module, lengths: Lengths, x: Tensor, type_vec: Tensor) -> tuple[Rows, ...]:
         return (find_rows(x, lengths, 0),)
 
     def forward(self, x: Tensor, type_vec: Tensor) -> Tensor:

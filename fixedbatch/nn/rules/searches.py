@@ -52,12 +52,12 @@ class Searches:
         call.applied(SELECT)
         return call.tag(pairs, Index((first, second)))
 
-    def _graph(self, x: Tensor, batch: Any, mask: Any, flow: str, *how: Any) -> Tensor:
+    def _graph(self, x: Tensor, batch: Tensor | None, mask: Tensor | None, flow: str, *how: Any) -> Tensor:
         points, nodes = self._points(x, batch, mask)
         edges = graph_of(search(points, points, *how), points, flow, self._keeps_empty_places(x))
         return self._tagged(edges, nodes, nodes)
 
-    def _pairs(self, x: Tensor, y: Tensor, batch_x: Any, batch_y: Any, *how: Any) -> Tensor:
+    def _pairs(self, x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | None, *how: Any) -> Tensor:
         (sources, theirs), (queries, ours) = self._points(x, batch_x), self._points(y, batch_y)
         pairs = pairs_of(search(sources, queries, *how), x.size(0) - 1, self._keeps_empty_places(x))
         return self._tagged(pairs, ours, theirs)
