@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from contextlib import ExitStack, contextmanager
 from types import ModuleType
 from typing import Any, Callable, Iterator, NamedTuple
@@ -110,6 +111,9 @@ def run(
 
 
 def _gradients(model: Module, outputs: list[Tensor]) -> dict[str, Tensor]:
+    xla = sys.modules.get("torch_xla")
+    if xla is not None and not xla._XLAC._xla_runtime_is_initialized():
+        return {}  # Autograd counts the devices at its first backward pass, and would never serve XLA's.
     random = np.random.default_rng(0)
     weighted = [(y, torch.as_tensor(random.normal(size=y.shape) / 8).to(y)) for y in outputs if y.requires_grad]
     try:
