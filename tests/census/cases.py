@@ -414,7 +414,7 @@ LEFT_OUT = {
     "approx_knn approx_knn_graph KNNIndex L2KNNIndex MIPSKNNIndex ApproxL2KNNIndex ApproxMIPSKNNIndex",
     "It belongs to one fixed graph.": "LINKX LightGCN Node2Vec MetaPath2Vec SignedGCN CorrectAndSmooth RENet TGNMemory "
     "LPFormer ARLinkPredictor KGEModel ComplEx DistMult RotatE TransE",
-    "It draws noise, or needs data of its own kind.": "VGAE ARGVA GPSE GPSENodeEncoder MeshCNNConv ViSNet",
+    "It draws noise, or needs data of its own kind.": "VGAE ARGVA GPSE GPSENodeEncoder MeshCNNConv ViSNet GRetriever",
     "It is a base class, a tool or a deprecated name.": "MessagePassing Aggregation DataParallel GlobalAttention "
     "global_sort_pool summary to_fixed_size to_hetero_with_bases to_captum_model to_captum_input "
     "captum_output_to_dicts bro gini",
