@@ -19,7 +19,8 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 STATICS = [name for name, case in CASES.items() if case.expected == STATIC and case.subject not in UNTRACEABLE]
 #: One for each rule: counts, selected edges, dense batches, recurrence and searches.
 FEW = ["global_mean_pool", "ChebConv", "GPSConv", "SAGEConv, LSTM", "SchNet"]
-ABORT_XLA = ["DeepGCNLayer, checkpointed", "SGFormer", "Polynormer"]
+#: Torch's checkpoint does not know the XLA device.
+NOT_ON_XLA = ["DeepGCNLayer, checkpointed"]
 #: Torch 2.0 hides `batch[row]` from the rules.
 DYNAMIC_ON_OLD_TORCH = ["MetaLayer"] if torch.__version__ < "2.2" else []
 
@@ -49,7 +50,7 @@ def test_each_layer_is_what_the_docs_say(name):
 @pytest.mark.parametrize("name", STATICS if os.environ.get("FIXEDBATCH_SWEEP") else FEW)
 def test_one_program_serves_other_batches(name, how):
     pytest.importorskip("torch_xla" if how == "xla" else "torch", minversion="2.9")
-    if how == "xla" and name in ABORT_XLA:
+    if how == "xla" and name in NOT_ON_XLA:
         pytest.skip("torch_xla cannot run this layer")
     assert_traces(available(name), how)
 

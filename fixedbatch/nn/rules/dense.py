@@ -33,7 +33,7 @@ def insist(condition: Tensor, message: str) -> None:
 
 def ranks(index: Tensor, groups: int) -> tuple[Tensor, Tensor]:
     """Each row's number within its group, and the rows of each group. `index` need not be sorted."""
-    index = index.long()
+    index = index.long() + 0  # XLA aborts where the result of a sort is itself the index of an addition.
     counts = index.new_zeros(groups).index_add(0, index, torch.ones_like(index))
     ordered, order = torch.sort(index, stable=True)
     within = numbers(index.size(0), index) - (counts.cumsum(0) - counts)[ordered]
