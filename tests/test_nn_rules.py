@@ -17,7 +17,7 @@ from torch_geometric.data import Batch
 from torch_geometric.nn import knn_graph as nearest_edges
 from torch_geometric.utils import scatter, to_dense_batch
 
-from fixedbatch import FixedSizeCollater, FixedSizeOptions
+from fixedbatch import FixedSizeCollater, FixedSizeDataLoader, FixedSizeOptions
 from fixedbatch.nn import check_model, make_static, masked_form, masked_mean, static_operations
 from fixedbatch.nn.convert.static import build, recipe_of
 from fixedbatch.nn.shapes import find_dynamic_shape
@@ -206,6 +206,19 @@ def test_a_graph_beyond_the_bound_is_an_error(most, pair):
     else:
         with masked_form():
             assert_agree(run(), model(plain.x, plain.edge_index, plain.batch))
+
+
+@pytest.mark.parametrize("name", ["GPSConv", "SAGEConv, LSTM"])
+def test_dense_batches_take_their_length_from_the_loader(name):
+    graphs = [plain_graph(nodes) for nodes in (3, 8, 5, 4, 6, 2, 7)]
+    loader, model = FixedSizeDataLoader(graphs, batch_size=4), CASES[name].build()
+    static = make_static(model, loader.first())
+    nodes, degree = (bound for _, bound in recipe_of(static).settings.bounds)
+    assert nodes == 8 and degree <= max(graph.num_edges for graph in graphs)
+    for batch in loader:
+        with masked_form():
+            out = static(batch)
+        assert_agree(out, model(Batch.from_data_list([graphs[at] for at in batch.graph_ids[batch.graphs_mask]])))
 
 
 class Base(nn.Module):
