@@ -12,6 +12,7 @@ from examples import ddp
 from fixedbatch import FixedSizeDataLoader
 
 from .laws import order_of
+from .loaders import COUNT, LOADERS
 from .test_examples import run_example
 
 
@@ -63,6 +64,11 @@ def test_lightning_and_accelerate(ranks, tmp_path):
     assert graphs("whole train", slice(steps)) == graphs("whole train", slice(steps, None)) == list(range(101))
     for name in ("whole validate", "whole predict", "accelerate 0", "accelerate 1"):
         assert graphs(name) == list(range(101)), name
+    every_loader = [name for name in seen[0] if name.count(" ") > 1]
+    assert len(every_loader) == 2 * (len(LOADERS) + 2) + 1
+    for name in every_loader:
+        assert graphs(name) == list(range(COUNT)), name
+        assert len({len(rank[name]) for rank in seen}) == 1, name
     assert graphs("grouped validate") == [*range(5), *range(50, 55)]
     for rank in seen:
         assert rank["whole train"][:steps] != rank["whole train"][steps:]

@@ -7,6 +7,7 @@ from torch_geometric import loader as loaders
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.transforms import AddSelfLoops, ToUndirected
 from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
+from torch_geometric.utils import barabasi_albert_graph, stochastic_blockmodel_graph
 
 from fixedbatch import (
     FixedSizeClusterLoader,
@@ -217,3 +218,26 @@ def test_set_epoch_reaches_the_sampler(network):
     sampler = torch.utils.data.DistributedSampler(range(2708), 2, 0)
     FixedSizeNeighborLoader(network, [], batch_size=20, sampler=sampler).set_epoch(3)
     assert sampler.epoch == 3
+
+
+@needs_samplers
+def test_a_few_clusters_a_batch_keep_the_epochs_length():
+    torch.manual_seed(0)
+    edges = stochastic_blockmodel_graph([500] * 4, 0.001 + 0.015 * torch.eye(4))
+    clusters = loaders.ClusterData(Data(x=torch.randn(2000, 4), edge_index=edges), num_parts=32, log=False)
+    loader = FixedSizeClusterLoader(clusters, batch_size=4, shuffle=True)
+    for _ in range(40):
+        nodes = [int(batch.nodes_mask.sum()) for batch in loader]
+        assert (len(nodes), sum(nodes)) == (8, 2000)
+
+
+@needs_samplers
+@pytest.mark.parametrize("seeds", [2, 8, 64])
+def test_seeds_move_to_other_batches_and_none_is_lost(seeds):
+    torch.manual_seed(0)
+    data = Data(x=torch.randn(400, 4), edge_index=barabasi_albert_graph(400, 2))
+    loader = FixedSizeNeighborLoader(data, [20, 20], batch_size=seeds, shuffle=True)
+    for _ in range(3):
+        batches = [batch.n_id[batch.seeds_mask] for batch in loader]
+        assert len(batches) == -(-400 // seeds)
+        assert sorted(torch.cat(batches).tolist()) == list(range(400))

@@ -53,7 +53,7 @@ def mark_sampled(batch: Batch, seeds: int | None) -> None:
 
 
 class SubgraphCollator(PaddedCollator):
-    """With `steady`, the plan gives every batch as many seeds, and so batches have a `batch_size`."""
+    """With `steady`, the plan has no short batch, and each batch states its number of seeds as `batch_size`."""
 
     def __init__(self, options: FixedSizeOptions, padding: Padding, settings: Settings, steady: bool) -> None:
         super().__init__(options, padding, settings)

@@ -19,7 +19,7 @@ from torch.utils.data import (
     WeightedRandomSampler,
 )
 
-from ..planning.plan import NO_PLAN, Plan
+from ..planning.plan import NO_PLAN, Plan, chunks
 from ..planning.rng import derive_seed
 from ..planning.steps import Sharding
 from ..sources.scan import length_of
@@ -211,7 +211,8 @@ class Order:
             ids = ids[: count - count % ranks]
         size, step = self.like_torch * sharding.repeats, self.like_torch * sharding.group
         whole = len(ids) // step * step
-        rest = [part for rank in range(ranks) if len(part := ids[whole + rank :: ranks]) and not self.drop_last]
+        parts = [] if self.drop_last else [ids[whole + rank :: ranks] for rank in range(ranks)]
+        rest = [batch for part in parts for batch in chunks(part, self.like_torch).batches()]
         rounds = ids[:whole].reshape(-1, size, ranks).transpose(0, 2, 1).reshape(-1)
         counts = [self.like_torch] * (whole // self.like_torch) + [len(part) for part in rest]
         return Plan.of_counts(np.concatenate([rounds, *rest]), counts)

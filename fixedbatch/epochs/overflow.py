@@ -212,11 +212,11 @@ class Overflow:
         if self._waiting and not self._alone:
             raise OverSizeError(
                 f"At the end of the epoch, {len(self._waiting)} graphs or seeds found no room, since sizes were far "
-                "above those measured.\nPass fixed_size_options with more rows, or upper bounds as sizes=."
+                "above those measured.\nPass fixed_size_options with more rows."
             )
         if self._waiting and length is not None:
             message = "Sizes were far above those measured, so this epoch has more steps than len(loader) said."
-            warnings.warn(f"{message} Pass upper bounds as sizes=.", OverSizeWarning, stacklevel=2)
+            warnings.warn(f"{message} Pass fixed_size_options with more rows.", OverSizeWarning, stacklevel=2)
         while self._waiting:
             self.extra += 1
             step = Step(last.ids[:0], last.bounds * 0, -1, derive_seed(last.seed, self.extra))

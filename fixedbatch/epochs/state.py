@@ -23,6 +23,8 @@ class Position:
     finished: bool = False
     #: In hex, the state in which the epoch found the torch generator that its sampler draws from.
     generator: str | None = None
+    #: Likewise Python's and NumPy's global generators, for a stream that may draw from them.
+    others: list[list[int]] | None = None
     #: The number that the user's sampler or stream was last given through `set_epoch`.
     told: int | None = None
     #: A checksum of the sampler's whole order, or of all that a stream has given so far.
@@ -89,6 +91,12 @@ def _is_generator(value: Any) -> bool:
     return True
 
 
+def _is_twister(value: object) -> bool:
+    """A Mersenne Twister is 624 words, and a place among them."""
+    words = isinstance(value, list) and len(value) == 625 and all(_is_count(word) and word < 2**32 for word in value)
+    return words and value[-1] <= 624  # type: ignore[index]
+
+
 _REQUIRED = ("version", "setting", "seed", "epoch", "position")
 _CHECKS = {
     "version": lambda value: type(value) is int and value > 0,
@@ -97,6 +105,7 @@ _CHECKS = {
     **dict.fromkeys(("epoch", "position", "told", "order", "batches", "rank"), _is_count),
     "finished": lambda value: type(value) is bool,
     "generator": _is_generator,
+    "others": lambda value: isinstance(value, list) and len(value) == 2 and all(map(_is_twister, value)),
     "moved": lambda value: (
         isinstance(value, list)
         and all(isinstance(place, list) and len(place) == 2 and all(map(_is_count, place)) for place in value)

@@ -27,7 +27,7 @@ from ..sources.edits import Watch, deep_watch
 from ..sources.handles import unshare_files
 from ..sources.nested.walk import walk
 from ..sources.scan import length_of
-from ..sources.seeding import Randomness
+from ..sources.seeding import Randomness, other_states
 from ..sources.snapshots import snapshots
 from ..sources.source import Sample, Source
 from .pipeline import Epoch, Pipeline
@@ -125,6 +125,9 @@ class StreamedPipeline(Pipeline):
         begun = self._begun
         if begun is not None and not begun[1].changed() and (begun[0] == seed or not begun[4].used):
             self._begun = begun if look else None
+            if randomness is None and begun[4].used:
+                begun[4].publish()
+                return itertools.chain(begun[2][:], begun[3]), None
             return itertools.chain(begun[2][:], begun[3]), begun[4] if begun[4].used or look else randomness
         items = snapshots(self.source.dataset)
         self._begun = (seed, Watch().start(), [], items, randomness) if look and randomness else None
@@ -170,8 +173,9 @@ class StreamedEpoch(Epoch):
 
     def __init__(self, pipeline: StreamedPipeline, start: Position, look: bool) -> None:
         self._pipeline, self._look, self.skipped, self._replayed = pipeline, look, [], start.generator
+        fresh = pipeline.live and not start.generator
         self.start = (
-            replace(start, generator=start.generator or to_hex(torch.default_generator)) if pipeline.live else start
+            replace(start, generator=to_hex(torch.default_generator), others=other_states()) if fresh else start
         )
         self.length = pipeline.length(start) if pipeline.setting()["num_workers"] <= 1 else None
         self._checksums: deque[tuple[int, int]] = deque(maxlen=RECENT)
@@ -221,13 +225,17 @@ class StreamedEpoch(Epoch):
             loader.dataset._seed.fill_(seed)  # type: ignore[attr-defined]
 
         if workers.count:
+            if pipeline.live and self._replayed and not start.earlier:
+                pool.generator.set_state(from_hex(self._replayed))
+            elif pipeline.live:
+                self.start = replace(start, generator=to_hex(pool.generator), others=None)
             dataset = _InWorker(pipeline, torch.zeros((), dtype=torch.int64).share_memory_())
             return pool.iterate(pipeline, pipeline.source.dataset, begin, dataset, batch_size=None, collate_fn=_same)
         randomness: Randomness | None = Randomness(seed := derive_seed(seed, 0))
         if pipeline.live:
             state = from_hex(start.generator or "")
-            randomness = Randomness(None, state) if self._look or self._replayed else None
-            seed = zlib.crc32(state.numpy().data)
+            randomness = Randomness.like(state, start.others) if self._look or self._replayed else None
+            seed = zlib.crc32(repr(start.others).encode(), zlib.crc32(state.numpy().data))
         deliveries = pipeline.deliveries(seed, randomness, self._look)
         pins = workers.arguments.get("pin_memory") and torch.cuda.is_available()
         return map(Delivery.pin_memory, deliveries) if pins else deliveries

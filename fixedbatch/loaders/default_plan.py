@@ -62,7 +62,7 @@ class DefaultPlan:
             most = with_headroom(np.array(source.variation.largest))
             capacities[-1] = np.maximum(capacities[-1], most * (slots if order.grouped else 1))
         options = FixedSizeOptions.from_budgets(schema, [Budget.holding(schema.axes, c, slots) for c in capacities])
-        options.adaptive = kind is not Kind.Shuffled or not source.calm
+        options.adaptive = True
         return options
 
     def rules(self, rules: Rules) -> tuple[Rules, SizeTable]:

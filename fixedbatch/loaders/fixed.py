@@ -31,6 +31,8 @@ from .recipes import PaddedRecipe
 
 _SIZES_ADVICE = "pass upper bounds on the graphs' sizes as sizes=, since they differ from what the loader saw"
 
+_STREAM_ADVICE = "pass fixed_size_strategy=StreamPack, which closes a batch before it overflows"
+
 
 class FixedSizeDataLoader(Loader):
     """Loads graphs as PyG batches that all have one shape.
@@ -111,6 +113,7 @@ class FixedSizeDataLoader(Loader):
         if isinstance(dataset, IterableDataset):
             source: Source = _open_stream(dataset, settings, given)
             strategy = strategy or (FixedSizeStrategy.StreamPack if given else FixedSizeStrategy.PadToMax)
+            padding = padding._replace(advice=_STREAM_ADVICE)
             if given is None:
                 keys = {"exclude_keys": exclude_keys, "axes": axes, "max_shapes": max_shapes}
                 given = FixedSizeOptions.fit(dataset, slots, strategy=strategy, **keys)  # type: ignore[arg-type]

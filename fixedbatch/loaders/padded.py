@@ -16,7 +16,7 @@ from ..epochs.order import Order
 from ..epochs.ranks import StepOptions
 from ..epochs.samplers import OneShot
 from ..options import FixedSizeOptions
-from ..planning.report import Report
+from ..planning.report import GOOD_FILL, Report
 from ..planning.steps import Sharding
 from ..planning.strategies import OverSizeStrategy
 from ..schema.fields import Schema
@@ -116,7 +116,11 @@ class PaddedLoader(Loader):
 
     def report(self) -> Report:
         """The fill and the losses of the latest epoch, or before any of its first steps."""
-        report = self._report()
+        report, pipeline = self._report(), self._epochs.pipeline
+        if pipeline.source.ordered is None:
+            report.num_batches = report.lower_bound = len(self) * pipeline.sharding.repeats
+        if min(list(report.fill.values())[:-1], default=1) < GOOD_FILL:
+            report.limit = "the inner loader's batches vary in size, and the budget must hold the large ones"
         if min(list(report.fill.values())[:-1], default=1) < 0.5 and not self.fixed_size_options.adaptive:
             report.suggestion = "FixedSizeOptions.from_loader(loader.inner), with an over_size_strategy that trims"
         return report

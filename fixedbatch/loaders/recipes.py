@@ -21,7 +21,7 @@ from ..planning.defaults import smaller_capacities
 from ..planning.fitting import fit_budget
 from ..planning.sizes import SizeTable
 from ..planning.steps import Sharding
-from ..planning.strategies import FixedSizeStrategy
+from ..planning.strategies import FixedSizeStrategy, OverSizeStrategy
 from ..schema.fields import require_schema
 from ..sizing import demand_of, planned_sizes
 from ..sources.buffer import BufferSource
@@ -70,7 +70,10 @@ class PaddedRecipe(Recipe):
             rules, sizes = default.rules(rules)
             return PlannedPipeline(source, collator, rules, order, sharding, sizes, moves=not source.calm)
         if not differs_by_rank(source, order, sharding):
-            return PlannedPipeline(source, collator, rules, order, sharding, planned_sizes(source))
+            # A budget that was fitted here must not fail on a size that the scan did not meet.
+            fitted = self.options is None and padding.over_size is OverSizeStrategy.Error and not source.calm
+            moves = fitted and strategy is not FixedSizeStrategy.PadToMax
+            return PlannedPipeline(source, collator, rules, order, sharding, planned_sizes(source), moves)
         if strategy is not FixedSizeStrategy.PadToMax:
             raise ValueError(
                 "The dataset draws its graphs' sizes from a generator of its own, so each rank would pack other sizes "

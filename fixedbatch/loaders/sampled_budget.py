@@ -131,7 +131,10 @@ def _likely_rows(trial: Trial, epoch: Plan, kept: bool, spare: np.ndarray) -> np
     if kept and len(loads) >= 2 * batches:  # Each batch has been seen several times, and is always much the same.
         each = loads[: len(loads) // batches * batches].reshape(-1, batches, loads.shape[1])
         return np.maximum((each.mean(axis=0) + 4 * each.std(axis=0)).max(axis=0), mean * spare)
-    return np.max([mean + chance * deviation, mean * spare, largest(loads) * (kept or epoch.counts.max() == 1)], axis=0)
+    rows = np.max([mean + chance * deviation, mean * spare, largest(loads) * (kept or epoch.counts.max() == 1)], axis=0)
+    # With few items a batch, either most batches have room for one more, or next to none may overflow.
+    roomy, safe = mean * (1 + 1 / epoch.counts.max()) + 1.5 * deviation, mean + 6 * deviation
+    return np.maximum(rows, min(roomy, safe, key=lambda each: (each / np.maximum(mean, 1)).max()))
 
 
 def _add_extra_sizes(options: FixedSizeOptions, trial: Trial, sampled: Sampled, settings: Settings) -> None:

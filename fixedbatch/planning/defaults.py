@@ -19,7 +19,7 @@ from .shapes import descend, ladder, shapes_for_dealing, shapes_for_loads, small
 from .steady import heavy_total
 from .strategies import FixedSizeStrategy
 
-#: The share of the slots that a plan in order should use, and the graphs that the search for its rows looks at.
+#: The least share of the slots that a plan in order should use, and the graphs that the search for its rows looks at.
 _SLOT_FILL, _SEARCHED = 0.6, 100_000
 
 
@@ -108,7 +108,12 @@ def _waste(sizes: np.ndarray, order: np.ndarray, capacities: Sequence[np.ndarray
     loads = plan.loads(sizes)
     rows, real = every[smallest_fitting(loads, every)].sum(axis=0), totals(loads)
     used = len(order) / slots / max(plan.num_batches - 0.5, 1)
-    return float((rows[real > 0] / real[real > 0]).max(initial=1)) + 2 * max(_SLOT_FILL - used, 0)
+    return (
+        float((rows[real > 0] / real[real > 0]).max(initial=1))
+        + 2 * max(_SLOT_FILL - used, 0)
+        - 0.05 * min(used, 1)
+        + 0.05
+    )
 
 
 def _in_order(sizes: np.ndarray, orders: Sequence[np.ndarray], slots: int) -> np.ndarray:

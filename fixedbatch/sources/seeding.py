@@ -11,7 +11,7 @@ import threading
 import traceback
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any, Callable, ContextManager, Iterator, TypeVar
+from typing import Any, Callable, ContextManager, Iterator, Sequence, TypeVar
 
 import numpy as np
 import torch
@@ -68,6 +68,26 @@ class Randomness:
                 self.used = self.used or _comparable(start) != _comparable(self._states)
             _restore(outside)
 
+    @classmethod
+    def like(cls, torch_state: Tensor, others: Sequence[Sequence[int]] | None) -> Randomness:
+        """A run from where `other_states` found Python's and NumPy's generators."""
+        randomness = cls(None, torch_state)
+        if others is not None:
+            python, (*keys, position) = others
+            randomness._states = (
+                (3, tuple(python), None),
+                ("MT19937", np.array(keys, dtype=np.uint32), position),
+                torch_state,
+            )
+        return randomness
+
+    def publish(self) -> None:
+        """Bring the global generators to where this run stands, as if it had drawn from them."""
+        if self._states:
+            _restore(self._states)
+        else:
+            torch.set_rng_state(self.generator.get_state())
+
     def iterate(self, items: Iterator[T]) -> Iterator[T]:
         """The same items, each made in a block of its own."""
         while True:
@@ -81,6 +101,12 @@ class Randomness:
 def seeded(seed: int) -> ContextManager[None]:
     """A context in which a random transform gives the same graphs, in whichever worker it runs."""
     return Randomness(seed).running(last=True)
+
+
+def other_states() -> list[list[int]]:
+    """Where Python's and NumPy's global generators stand, as plain values."""
+    _, keys, position, *_ = np.random.get_state()
+    return [list(random.getstate()[1]), [*np.asarray(keys).tolist(), int(position)]]
 
 
 def _states() -> tuple[Any, ...]:

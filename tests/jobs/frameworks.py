@@ -7,15 +7,17 @@ from pathlib import Path
 
 import lightning
 import torch
-from accelerate import Accelerator, DataLoaderConfiguration
+from accelerate import Accelerator
 from lightning.pytorch.callbacks import BasePredictionWriter, ModelCheckpoint
 
 from fixedbatch import FixedSizeDataLoader
 from tests.graphs import random_graphs
 from tests.laws import ids_of
+from tests.loaders import COUNT, LOADERS, make, numbers_in
 
 FOLDER, RANK, RANKS = Path(sys.argv[1]), int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
 GRAPHS, SEEN = random_graphs(101), {}
+KINDS = [*((kind, "in memory") for kind in LOADERS), ("default", "rarely larger"), ("padded", "rarely larger")]
 
 
 class Module(lightning.LightningModule):
@@ -43,6 +45,11 @@ class Module(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.1)
 
 
+class Numbers(Module):
+    def validation_step(self, batch):
+        SEEN.setdefault(self.run, []).append(numbers_in(batch))
+
+
 class Writer(BasePredictionWriter):
     def write_on_batch_end(self, trainer, module, prediction, batch_indices, *rest):
         SEEN.setdefault("whole indices", []).append(list(batch_indices))
@@ -63,7 +70,21 @@ trainer(callbacks=[Writer()]).predict(Module("whole"), FixedSizeDataLoader(GRAPH
 groups = [[at, at + 50] for at in range(5)]
 trainer().validate(Module("grouped"), FixedSizeDataLoader(GRAPHS, 3, batch_sampler=groups))
 
-accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(even_batches=False))
+for kind, source in KINDS:
+    trainer().validate(Numbers(f"lightning {kind} {source}"), make(kind, source, "kept", RANK))
+
+accelerator = Accelerator(cpu=True)
+for kind, source in [*KINDS, ("default", "stream")]:
+    workers = {"num_workers": 1} if (kind, source) == ("default", "rarely larger") else {}
+    prepared, gathered = accelerator.prepare(make(kind, source, "shuffled", RANK, **workers)), []
+    for batch in prepared:
+        SEEN.setdefault(f"accelerate {kind} {source}", []).append(numbers_in(batch))
+        if kind in ("ordinary", "lists"):
+            gathered += accelerator.gather_for_metrics(numbers_in(batch), use_gather_object=True)
+        else:
+            numbers, real = accelerator.gather_for_metrics((batch.number.flatten(), batch.graphs_mask))
+            gathered += numbers[real].tolist()
+    assert sorted(gathered) == list(range(COUNT)), (kind, source)
 torch.manual_seed(RANK)
 prepared = accelerator.prepare(FixedSizeDataLoader(GRAPHS, 8, shuffle=True, fixed_size_strategy="BinPack"))
 for epoch in range(2):
