@@ -2,11 +2,13 @@
 
 import copy
 import pickle
+import shutil
 import subprocess
 import sys
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
@@ -169,6 +171,35 @@ torch.testing.assert_close(program(batch), expected)
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
+
+
+@traces
+@pytest.mark.parametrize("mode", ["real", "fake"])
+def test_a_static_model_goes_through_make_fx(mode):
+    batches = named_batches()
+    model = make_static(Gcn(3), batches[0])
+    weights = dict(model.named_parameters())
+    traced = make_fx(lambda w, b: torch.func.functional_call(model, w, (b,)), tracing_mode=mode)(weights, batches[0])
+    torch.testing.assert_close(traced(weights, batches[-1]), model(batches[-1]))
+    del batches[-1].y
+    with pytest.raises(ValueError, match="traced for a batch like"):
+        traced(weights, batches[-1])
+
+
+@traces
+def test_a_batch_as_a_pytree_holds_any_leaves():
+    batch = named_batches()[0]
+    assert pytree.tree_leaves(pytree.tree_map(len, batch)) == list(map(len, pytree.tree_leaves(batch)))
+
+
+@traces
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
+def test_a_static_model_compiles_ahead_of_time(tmp_path):
+    batches = named_batches()
+    model = make_static(Gcn(3), batches[0]).eval()
+    program, path = torch.export.export(model, (batches[0],)), str(tmp_path / "model.pt2")
+    compiled = torch._inductor.aoti_load_package(torch._inductor.aoti_compile_and_package(program, package_path=path))
+    torch.testing.assert_close(compiled(batches[-1]), model(batches[-1]))
 
 
 @traces

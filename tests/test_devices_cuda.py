@@ -1,6 +1,11 @@
 """The prefetcher and the CUDA-graph step. Each test runs on the CPU, and on a GPU where there is one."""
 
+import contextlib
 import copy
+import dataclasses
+import itertools
+import types
+from unittest import mock
 
 import pytest
 import torch
@@ -89,6 +94,37 @@ def test_the_prefetchers_state_leaves_out_what_it_read_ahead():
     assert resumed.state_dict() == {"given": 0}
 
 
+@pytest.mark.parametrize("taken", [1, 3, 4, 5])
+def test_a_state_saved_under_the_prefetcher_resumes_with_the_unseen_graphs(taken):
+    first, second = (DevicePrefetcher(FixedSizeDataLoader(random_graphs(30), 8, True), "cpu", 2) for _ in range(2))
+    seen = list(itertools.islice(first, taken))
+    second.load_state_dict(first.state_dict())
+    rest = list(second)
+    assert len(rest) == (5 - taken or 5)
+    assert sorted(at for batch in (seen + rest)[:5] for at in batch.graph_ids.tolist() if at >= 0) == list(range(30))
+
+
+def test_the_prefetcher_gives_the_batches_before_an_error():
+    def failing():
+        yield from (graph(2, 1), graph(3, 1))
+        raise OSError("unreadable")
+
+    batches = iter(DevicePrefetcher(failing(), "cpu", ahead=5))
+    assert [next(batches).num_nodes for _ in range(2)] == [2, 3]
+    with pytest.raises(OSError, match="unreadable"):
+        next(batches)
+
+
+def test_the_prefetcher_moves_tensors_of_any_kind_and_nesting_whatever_the_default_device():
+    square = torch.arange(12).view(3, 4)
+    odd = [square.T, square[:, 1], square[:0], square[1, 2], square.bfloat16(), square > 4, (square * 1j).conj()]
+    batch = {"odd": odd, "sparse": square.to_sparse(), "pair": (graph(3, 2), "name")}
+    with torch.device("meta"):
+        (moved,) = DevicePrefetcher([batch], "cpu")
+    torch.testing.assert_close(tensors_of(moved), tensors_of(batch), rtol=0, atol=0)
+    assert moved["pair"][1] == "name"
+
+
 def test_the_prefetcher_names_what_it_cannot_move():
     with pytest.raises(TypeError, match="gave a tuple"):
         list(DevicePrefetcher([(1, 2)], "cpu"))
@@ -125,7 +161,7 @@ def test_a_graphed_step_trains_as_a_plain_loop_does(device):
 
     plain, graphs = Net(), random_graphs(60)
     model = copy.deepcopy(plain).to(device)
-    step = CudaGraphStep(trainer(model), device)
+    step = CudaGraphStep(trainer(model), device, warmup=3)
     results = [step(batch) for batch in DevicePrefetcher(FixedSizeDataLoader(graphs, 8), device)]
     expected = [result["loss"].detach() for result in map(trainer(plain), DataLoader(graphs, 7))]
     torch.testing.assert_close([result["loss"].cpu() for result in results], expected, rtol=1e-3, atol=1e-4)
@@ -133,14 +169,52 @@ def test_a_graphed_step_trains_as_a_plain_loop_does(device):
     assert [at for result in results for at in result["ids"].tolist() if at >= 0] == list(range(60))
 
 
-def test_a_graphed_step_reads_fixed_addresses_and_refuses_other_shapes():
-    addresses = set()
-    step = CudaGraphStep(lambda batch: addresses.add(batch.x.data_ptr()), "cpu")
-    for batch in list(FixedSizeDataLoader(random_graphs(30), 8)):
+def test_a_graphed_step_reads_fixed_addresses_for_each_of_a_few_budgets():
+    addresses, graphs = set(), random_graphs(30)
+    step = CudaGraphStep(lambda batch: addresses.add(batch.x.data_ptr()), "cpu", max_shapes=2)
+    for batch in [batch for slots in (8, 4, 8) for batch in FixedSizeDataLoader(graphs, slots)]:
         step(batch)
-    assert len(addresses) == 1
+    assert len(addresses) == 2
+    with pytest.raises(ValueError, match=r"(?s)after 2 others: batch\.x was .* max_shapes"):
+        step(next(iter(FixedSizeDataLoader(graphs, 3))))
+
+
+def test_a_graphed_step_refuses_unpadded_batches_of_another_shape():
+    step, (first, second) = CudaGraphStep(lambda batch: batch.x, "cpu"), DataLoader(random_graphs(4), 2)
+    step(first)
     with pytest.raises(ValueError, match=r"batch\.x was .* and is now"):
-        step(next(iter(FixedSizeDataLoader(random_graphs(30), 4))))
+        step(second)
+
+
+@devices
+def test_a_graphed_step_starts_without_gradients_and_returns_copies(device):
+    result = dataclasses.make_dataclass("Result", ["forces", "batch"])
+
+    def forces(batch):
+        batch.x.requires_grad_().square().sum().backward()
+        return result(batch.x.grad, batch)
+
+    batches, step = list(FixedSizeDataLoader(random_graphs(40), 8)), CudaGraphStep(forces, device, warmup=2)
+    for kept, batch in zip(list(map(step, batches)), batches):
+        torch.testing.assert_close([kept.forces.cpu(), kept.batch.y.cpu()], [2 * batch.x, batch.y])
+    with pytest.raises(TypeError, match=r"result\[1\] is a SimpleNamespace"):
+        CudaGraphStep(lambda batch: (1, types.SimpleNamespace(x=batch.x)), device)(batches[0])
+
+
+def test_each_budget_warms_up_and_is_captured_once_beside_other_threads(monkeypatch):
+    """Streams and graphs are mocks here, so this shows only the order of the calls."""
+    events, cuda = [], mock.MagicMock()
+    cuda.CUDAGraph.side_effect = lambda: mock.Mock(replay=lambda: events.append("replay"))
+    cuda.graph.side_effect = lambda *args, **kwargs: events.append("capture") or contextlib.nullcontext()
+    step = CudaGraphStep(lambda batch: events.append(batch.num_graphs), "cpu", warmup=1)
+    step.stream, (small, large) = cuda.Stream(), (next(iter(FixedSizeDataLoader(random_graphs(9), n))) for n in (3, 4))
+    for name in ("CUDAGraph", "graph", "stream", "current_stream"):
+        monkeypatch.setattr(torch.cuda, name, getattr(cuda, name))
+    for batch in (small, small, large, small, large, large):
+        step(batch)
+    assert events == [3, "capture", 3, "replay", 4, "replay", "capture", 4, "replay", "replay"]
+    mode = "thread_local" if torch.__version__ >= "2.1" else None
+    assert cuda.graph.call_args.kwargs.get("capture_error_mode") == mode
 
 
 @devices

@@ -1,6 +1,7 @@
 """Batches on real torch_xla. `.ci/side xla` runs these."""
 
 import copy
+import itertools
 import pickle
 
 import pytest
@@ -9,10 +10,10 @@ from torch_geometric.loader import DataLoader
 
 from benchmarks.suites.compilation import Gcn, train, xla_compilations
 from examples.synthetic import Net, squared_error
-from fixedbatch import FixedSizeDataLoader, unpad
+from fixedbatch import FixedSizeDataLoader, FixedSizeOptions, OverSizeError, unpad
 from fixedbatch.nn import make_static
 from fixedbatch.sources.nested.tensors import tensors_of
-from tests.graphs import random_graphs, typed_graphs
+from tests.graphs import graph, random_graphs, typed_graphs
 from tests.test_devices_compile import assert_losses_fall
 from tests.test_examples import run_example
 
@@ -29,15 +30,38 @@ def test_batches_pass_through_mp_device_loader(make, workers):
     from torch_xla.distributed.parallel_loader import MpDeviceLoader
 
     graphs = make(20)
-    for number, graph in enumerate(graphs):
-        graph.name = f"graph {number}"
+    for number, each in enumerate(graphs):
+        each.name = f"graph {number}"
     loader = FixedSizeDataLoader(graphs, 8, num_workers=workers)
     moved = list(MpDeviceLoader(loader, torch_xla.device()))
     for batch, expected in zip(moved, loader, strict=True):
         assert type(batch) is type(expected)
         assert {tensor.device.type for tensor in tensors_of(batch)} == {"xla"}
         torch.testing.assert_close(tensors_of(batch.cpu()), tensors_of(expected), rtol=0, atol=0)
-    assert [name for batch in moved for name in unpad(batch).name] == [graph.name for graph in graphs]
+    assert [name for batch in moved for name in unpad(batch).name] == [each.name for each in graphs]
+
+
+def test_an_error_in_the_loader_reaches_the_loop_after_the_batches_before_it():
+    from torch_xla.distributed.parallel_loader import MpDeviceLoader
+
+    graphs, seen = [graph(2, 2)] * 6 + [graph(30, 2)], []
+    sizes = {"num_nodes": [2] * 7, "num_edges": [2] * 7}
+    loader = FixedSizeDataLoader(graphs, 3, False, FixedSizeOptions(9, 9, 3), sizes=sizes)
+    with pytest.raises(OverSizeError):
+        seen.extend(MpDeviceLoader(loader, torch_xla.device()))
+    assert len(seen) == 3
+
+
+@pytest.mark.parametrize("taken", [1, 3, 4])
+def test_a_state_saved_under_mp_device_loader_counts_delivered_batches(taken):
+    from torch_xla.distributed.parallel_loader import MpDeviceLoader
+
+    loader, resumed, plain = shuffled(), shuffled(), shuffled()
+    expected = [batch.graph_ids.tolist() for _ in range(2) for batch in plain]
+    list(itertools.islice(MpDeviceLoader(loader, torch_xla.device()), taken))
+    resumed.load_state_dict(loader.state_dict())
+    rest = [batch.graph_ids.tolist() for batch in MpDeviceLoader(resumed, torch_xla.device())]
+    assert rest == (expected[taken:4] or expected[4:])
 
 
 def test_the_wrapper_leaves_a_batch_a_pyg_batch():

@@ -1,5 +1,6 @@
 """Batches under `torch.compile` and `torch.export`, and on CUDA, XLA and JAX."""
 
-from .cuda import CudaGraphStep, DevicePrefetcher
+from .cuda import CudaGraphStep
+from .prefetch import DevicePrefetcher
 
 __all__ = ["CudaGraphStep", "DevicePrefetcher"]

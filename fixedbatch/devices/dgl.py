@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import dgl
 import torch
+from torch_geometric.data import Batch
 
 from ..assembly.layout import MASK, VALUE
 from ..assembly.unpad import extents_of
@@ -14,7 +13,7 @@ from ..schema.axes import EDGE, NODE
 from ..schema.fields import CAT, GRAPHS
 
 
-def to_dgl(batch: Any) -> Any:
+def to_dgl(batch: Batch) -> dgl.DGLGraph:
     """A batched `DGLGraph` of fixed size, with one graph for each slot, that shares the batch's features.
 
     Node and edge attributes and their masks become `ndata` and `edata`. Graph-level ones stay on `batch`.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Collection
+from functools import lru_cache
+from typing import Any, Collection, Union
 
 import jax
 import jax.numpy as jnp
@@ -13,15 +14,17 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from ..assembly.batch import EXTENTS, Extents
-from ..assembly.layout import MASK, POINTER
-from ..schema import paths
+from ..assembly.layout import MASK, POINTER, Layout
+from ..ipu.integers import check_fits_int32
+from ..schema import paths, pyg
 from ..schema.axes import EDGE, NODE
-from ..schema.fields import GRAPHS, OBJECT
-from .integers import check_fits_int32
+from ..schema.fields import GRAPHS, OBJECT, Field
+
+Array = Union[np.ndarray, jax.Array]
 
 
 def to_jraph(
-    batch: Any,
+    batch: Data,
     nodes: str | Collection[str] | None = None,
     edges: str | Collection[str] | None = None,
     globals: str | Collection[str] | None = None,
@@ -49,56 +52,69 @@ def to_jraph(
         )
     if len(extents.tables) > 1:
         raise ValueError("A GraphsTuple holds one batch, and this is a step.\nSplit it with micro_batches(step).")
-    axes = {axis.kind: at for at, axis in enumerate(extents.layout.schema.axes)}
-    links = _array(batch.edge_index, "edge_index") if "edge_index" in batch else np.zeros((2, 0), dtype=np.int32)
-    node_features = _features(batch, extents, axes.get(NODE), "nodes", nodes)
+    node_axis, edge_axis, fields = _recipe(extents.layout)
+    held, narrows = pyg.attributes(batch)[None], jax.dtypes.canonicalize_dtype(np.int64) == np.int32
+    # Indices point at rows of the batch, so they fit 32 bits.
+    links = _array(held["edge_index"]) if "edge_index" in held else np.zeros((2, 0), dtype=np.int32)
+    node_features = _features(held, fields.get(node_axis, {}), "nodes", nodes, narrows)
     if node_features is None:  # jraph reads the number of node rows from a feature.
         node_features = np.zeros((batch.num_nodes or 0, 0), dtype=np.float32)
+    counts = _counts(extents)
     return jraph.GraphsTuple(
         nodes=node_features,
-        edges=_features(batch, extents, axes.get(EDGE), "edges", edges),
+        edges=_features(held, fields.get(edge_axis, {}), "edges", edges, narrows),
         senders=links[0],
         receivers=links[1],
-        globals=_features(batch, extents, GRAPHS, "globals", globals),
-        n_node=_counts(extents, axes.get(NODE)),
-        n_edge=_counts(extents, axes.get(EDGE)),
+        globals=_features(held, fields.get(GRAPHS, {}), "globals", globals, narrows),
+        n_node=np.zeros_like(counts[0]) if node_axis is None else counts[node_axis],
+        n_edge=np.zeros_like(counts[0]) if edge_axis is None else counts[edge_axis],
     )
 
 
-def _counts(extents: Extents, axis: int | None) -> np.ndarray:
-    """Rows by graph slot. jraph wants the padding in the first free slot, where a batch has it in the last."""
-    offsets, counts = extents.offsets(0), np.zeros(extents.layout.rows[GRAPHS], dtype=np.int32)
-    if axis is not None:
-        counts[:-1] = np.diff(offsets[axis])
-        counts[offsets[GRAPHS, -1]] = extents.layout.rows[axis] - offsets[axis, -1]
+@lru_cache(maxsize=16)
+def _recipe(layout: Layout) -> tuple[int | None, int | None, dict[int | None, dict[str, Field]]]:
+    """The node axis, the edge axis, and the fields along each axis by name."""
+    axes = {axis.kind: at for at, axis in enumerate(layout.schema.axes)}
+    fields: dict[int | None, dict[str, Field]] = {}
+    for role, field, _, _ in layout.outputs:
+        if field.form != OBJECT and role != POINTER:
+            fields.setdefault(field.axis, {})[field.name] = field
+    return axes.get(NODE), axes.get(EDGE), fields
+
+
+def _counts(extents: Extents) -> np.ndarray:
+    """Axes by graph slots. jraph wants the padding in the first free slot, where a batch has it in the last."""
+    offsets, rows = extents.offsets(0), extents.layout.rows
+    counts = np.zeros((len(rows), rows[GRAPHS]), dtype=np.int32)
+    counts[:, :-1] = offsets[:, 1:] - offsets[:, :-1]
+    counts[:, offsets[GRAPHS, -1]] = rows - offsets[:, -1]
     return counts
 
 
-def _features(batch: Any, extents: Extents, axis: int | None, what: str, keys: str | Collection[str] | None) -> Any:
-    fields = {
-        field.name: field
-        for role, field, _, _ in extents.layout.outputs
-        if field.axis == axis and field.form != OBJECT and role != POINTER and field.path[0] in batch
-    }
+def _features(
+    held: dict[str, Any], fields: dict[str, Field], what: str, keys: str | Collection[str] | None, narrows: bool
+) -> Array | dict[str, Array] | None:
+    present = [key for key, field in fields.items() if field.path[0] in held]
 
-    def feature(key: str) -> Any:
-        if key not in fields:
-            raise KeyError(f"{what}={key!r} is no attribute of the {what}. Choose among {sorted(fields)}.")
+    def feature(key: str) -> Array:
+        if key not in present:
+            raise KeyError(f"{what}={key!r} is no attribute of the {what}. Choose among {sorted(present)}.")
         field = fields[key]
-        tensor = paths.get(batch, field.path).movedim(field.dim, 0)
-        return _array(tensor if field.unit == 1 else tensor.unflatten(0, (-1, field.unit)), key)
+        tensor = paths.get(held, field.path)
+        if narrows:
+            check_fits_int32(f"batch.{key}", tensor)
+        tensor = tensor.movedim(field.dim, 0) if field.dim else tensor
+        return _array(tensor if field.unit == 1 else tensor.unflatten(0, (-1, field.unit)))
 
     if isinstance(keys, str):
         return feature(keys)
     if keys is None:  # What jraph says in its own way is left out.
-        keys = [key for key, field in fields.items() if field.form != MASK and key not in ("edge_index", "batch")]
+        keys = [key for key in present if fields[key].form != MASK and key not in ("edge_index", "batch")]
     return {key: feature(key) for key in keys} or None
 
 
-def _array(tensor: Tensor, key: str) -> Any:
-    tensor = tensor.detach()
-    if jax.dtypes.canonicalize_dtype(np.int64) == np.int32:
-        check_fits_int32(f"batch.{key}", tensor)
+def _array(tensor: Tensor) -> Array:
+    tensor = tensor.detach() if tensor.requires_grad else tensor
     if not tensor.is_cpu:
         return jnp.from_dlpack(tensor.contiguous())
     return tensor.view(torch.int16).numpy().view(jnp.bfloat16) if tensor.dtype == torch.bfloat16 else tensor.numpy()

@@ -6,16 +6,17 @@ import sys
 
 from torch_geometric.data import Data, HeteroData
 
-from ..assembly.batch import CLASS_HOOKS, batch_class
+from ..assembly.batch import CLASS_HOOKS, FixedSizeBatch, batch_class
 from . import pytree
 
 
 def introduce(cls: type) -> None:
-    pytree.register(cls)
-    if sys.modules.get("torch_xla"):
-        from . import xla
+    if FixedSizeBatch in cls.__mro__:  # PyG's own classes, of unpadded steps, are not this library's to change.
+        pytree.register(cls)
+        if sys.modules.get("torch_xla"):
+            from . import xla
 
-        xla.register(cls)
+            xla.register(cls)
     if sys.modules.get("poptorch"):
         from ..ipu import parser
 

@@ -6,16 +6,21 @@ import ast
 import itertools
 import re
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, Iterable, Iterator
 
 import torch
 from torch import Tensor
 from torch._subclasses import FakeTensor
+from torch.fx import _pytree as fx_pytree
 from torch.utils import _pytree as pytree
+from torch_geometric.data.data import BaseData
 
 from ..assembly.statics import leaves, static_part
 from ..schema import pyg
 from ..sources.nested.tensors import map_leaves, tensors_of, with_tensors
+
+#: The entry of a batch's instance dict that holds its leaves while they are no tensors, but a tracer's placeholders.
+_STAND_INS = "_stand_ins"
 
 
 class _Context:
@@ -25,8 +30,10 @@ class _Context:
     `skeleton` is the whole batch, with `...` for each, so that `tree_map` keeps its strings and `unpad` still works.
     """
 
-    def __init__(self, outline: tuple[dict[str, Any], dict[Any, Any]], skeleton: Any = None) -> None:
-        self.outline, self.skeleton, self.text = outline, skeleton, repr(outline)
+    def __init__(self, outline: tuple[dict[str, int], pyg.Attributes], skeleton: BaseData | None = None) -> None:
+        self.outline, self.skeleton = outline, skeleton
+        # A list, since AOTInductor puts this into a C++ raw string, which `)"` would end.
+        self.text = repr(list(outline))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Context) and self.text == other.text
@@ -38,36 +45,56 @@ class _Context:
         return self.text
 
 
-def _flatten(batch: Any) -> tuple[list[Tensor], _Context]:
+def _flatten(batch: BaseData) -> tuple[list[object], _Context]:
+    if _STAND_INS in vars(batch):
+        values, context = vars(batch)[_STAND_INS]
+        return list(values), context
     held = pyg.attributes(with_tensors(static_part(batch), itertools.repeat(None)))
     state = {name: value for name, value in vars(batch).items() if isinstance(value, int)}
     outline = state, held
-    return tensors_of(batch), _Context(outline, with_tensors(batch, itertools.repeat(...)))
+    return list(tensors_of(batch)), _Context(outline, with_tensors(batch, itertools.repeat(...)))
 
 
-def _flatten_with_keys(batch: Any) -> tuple[list[tuple[Any, Tensor]], _Context]:
+def _flatten_with_keys(batch: BaseData) -> tuple[list[tuple[pytree.KeyEntry, object]], _Context]:
+    values, context = _flatten(batch)
+    marked = _from_outline(type(batch), vars(batch), context, itertools.repeat(torch.empty(0)))
     # Export writes these into source code, where a quote would break it.
-    names = [".".join(re.findall(r"\w+", name)) for name, leaf in leaves(batch, "") if torch.is_tensor(leaf)]
-    tensors, context = _flatten(batch)
-    return list(zip(map(pytree.MappingKey, names), tensors)), context
+    names = [".".join(re.findall(r"\w+", name)) for name, leaf in leaves(marked, "") if torch.is_tensor(leaf)]
+    return list(zip(map(pytree.MappingKey, names), values)), context
 
 
-def _unflatten(cls: type, blank: dict[str, Any], values: Any, context: _Context) -> Any:
-    values = list(values)
-    remaining = iter(values)
+def _flatten_like(batch: BaseData, spec: pytree.TreeSpec) -> list[object]:
+    """How a module from `make_fx` reads its input."""
+    values, context = _flatten(batch)
+    if context != spec.context:
+        raise ValueError(f"The program was traced for a batch like {spec.context}, but got one like {context}.")
+    return values
+
+
+def _unflatten(cls: type, blank: dict[str, object], given: Iterable[object], context: _Context) -> BaseData:
+    values = list(given)
     traced = torch.compiler.is_compiling() or any(isinstance(value, FakeTensor) for value in values)
-    if not traced and context.skeleton is not None:
-        return map_leaves(context.skeleton, lambda _: next(remaining), type(...))
+    if traced or context.skeleton is None:
+        batch = _from_outline(cls, blank, context, iter(values))
+    else:
+        remaining = iter(values)
+        batch = map_leaves(context.skeleton, lambda _: next(remaining), type(...))
+    if not all([isinstance(value, Tensor) for value in values]):  # noqa: C419
+        vars(batch)[_STAND_INS] = values, context
+    return batch
+
+
+def _from_outline(cls: type, blank: dict[str, object], context: _Context, values: Iterator[object]) -> BaseData:
     state, stores = context.outline
-    return pyg.new_graph(cls, {**blank, **state}, _filled(stores, remaining))
+    return pyg.new_graph(cls, {**blank, **state}, _filled(stores, values))
 
 
-def _filled(outline: Any, tensors: Any) -> Any:
+def _filled(outline: object, values: Iterator[object]) -> Any:
     if isinstance(outline, dict):
-        return {key: _filled(inside, tensors) for key, inside in outline.items()}
+        return {key: _filled(inside, values) for key, inside in outline.items()}
     if isinstance(outline, list):
-        return [_filled(inside, tensors) for inside in outline]
-    return next(tensors) if outline is None else outline
+        return [_filled(inside, values) for inside in outline]
+    return next(values) if outline is None else outline
 
 
 @lru_cache(maxsize=None)
@@ -83,3 +110,4 @@ def register(cls: type) -> None:
             to_dumpable_context=repr,
             from_dumpable_context=lambda text: _Context(ast.literal_eval(text)),
         )
+        fx_pytree.register_pytree_flatten_spec(cls, _flatten_like)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, Iterable, Iterator
+from typing import Iterable, Iterator
 
 from torch import Tensor
+from torch_geometric.data.data import BaseData
 
+from ..assembly.batch import FixedSizeBatch
 from ..assembly.statics import leaves, static_part
-from ..devices.integers import check_fits_int32
 from ..sources.nested.tensors import with_tensors
+from .integers import check_fits_int32
 
 
 class PyGArgsParser:
@@ -23,13 +25,13 @@ class PyGArgsParser:
         if poptorch := sys.modules.get("poptorch"):
             poptorch.ICustomArgParser.register(PyGArgsParser)
 
-    def yieldTensors(self, struct: Any) -> Iterator[Tensor]:
+    def yieldTensors(self, struct: BaseData) -> Iterator[Tensor]:
         for name, leaf in leaves(struct, "batch"):
             if isinstance(leaf, Tensor):
                 check_tensor(name, leaf)
                 yield leaf
 
-    def reconstruct(self, original_structure: Any, tensor_iterator: Iterable[Tensor]) -> Any:
+    def reconstruct(self, original_structure: BaseData, tensor_iterator: Iterable[Tensor]) -> BaseData:
         """Takes only as many tensors as the graph has. They may be a whole step's or one micro-batch's."""
         return with_tensors(static_part(original_structure), tensor_iterator)
 
@@ -37,6 +39,13 @@ class PyGArgsParser:
 def register(cls: type) -> None:
     """PopTorch prefers the parser of an exact type to a base class's, which `poptorch_geometric` may have claimed."""
     sys.modules["poptorch"].registerCustomArgParser(cls, PyGArgsParser())
+
+
+def registerCustomArgParsers() -> None:
+    """Let PopTorch take any graph or batch."""
+    if sys.modules.get("poptorch"):
+        for cls in (*FixedSizeBatch.__subclasses__(), BaseData):
+            register(cls)
 
 
 def check_tensor(name: str, tensor: Tensor) -> None:
