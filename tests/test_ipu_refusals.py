@@ -1,6 +1,9 @@
 """What the emulator refuses, and how it says so."""
 
+import dataclasses
 import inspect
+import logging
+import types
 
 import pytest
 import torch
@@ -168,8 +171,9 @@ def test_floating_point_exceptions():
 def test_options_are_modelled_harmless_or_refused_by_name():
     options = ipu.Options()
     assert options.enableExecutableCaching("cache").modelName("net") is options
-    for group, name in ((options, "enableSyntheticData"), (options.Precision, "setPartialsType"), (ipu, "BeginBlock")):
-        with pytest.raises(AttributeError, match=f"does not model .*{name}"):
+    refused = {"enableSyntheticData": options, "cycleCount": echo(), "custom_op": ipu, "misspelt": options.Precision}
+    for (name, group), why in zip(refused.items(), ("random numbers", "measures", "Poplar", "no name of PopTorch")):
+        with pytest.raises(AttributeError, match=f"does not model .*{name}, which .*{why}"):
             getattr(group, name)
     with pytest.raises(AttributeError, match="cannot be assigned"):
         options.device_iterations = 4
@@ -205,8 +209,7 @@ def test_options_that_cannot_run():
     [
         (torch.optim.Adagrad, "Adagrad is not one"),
         (lambda weights: torch.optim.Adam(weights, amsgrad=True), "amsgrad"),
-        (lambda weights: ipu.optim.AdamW(weights, bias_correction=False), "bias_correction=False"),
-        (lambda weights: ipu.optim.Adam(weights, accum_type=torch.float16), "accum_type"),
+        (lambda weights: ipu.optim.Adam(weights, accum_type=torch.float64), "accum_type"),
     ],
 )
 def test_an_optimizer_that_cannot_run(make, words):
@@ -215,6 +218,7 @@ def test_an_optimizer_that_cannot_run(make, words):
         ipu.trainingModel(model, optimizer=make(model.parameters()))
 
 
+@pytest.mark.filterwarnings("ignore:Detected call of")
 def test_a_scheduler_without_set_optimizer_is_warned_of():
     model = Line()
     optimizer = ipu.optim.SGD(model.parameters(), lr=0.1)
@@ -224,3 +228,67 @@ def test_a_scheduler_without_set_optimizer_is_warned_of():
     scheduler.step()
     with pytest.warns(UserWarning, match="setOptimizer"):
         trainer(ONES)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: ipu.Options()._Popart.set("syntheticDataMode", 2), "changes the results"),
+        (lambda: ipu.Options().Precision.setPartialsType(torch.float64), "float16 or"),
+        (lambda: ipu.Options().Jit.traceModel(True), "no longer"),
+        (lambda: ipu.Options().TensorLocations.numIOTiles(33), "even"),
+        (lambda: ipu.Options().TensorLocations.setWeightLocation("off"), "TensorLocationSettings"),
+        (lambda: ipu.Options().setAvailableMemoryProportion({"0": 0.5}), "IPU0"),
+        (lambda: ipu.Options().connectionType(1), "ConnectionType"),
+        (lambda: ipu.Options().setExecutionStrategy("pipeline"), "ExecutionStrategy"),
+        (lambda: ipu.Options().replicationFactor(4).inputReplicaGrouping(3, ipu.CommGroupType.Orthogonal), "no factor"),
+        (lambda: ipu.PipelinedExecution("a", ["b", "a"]), "more than one stage"),
+        (lambda: ipu.Phase(ipu.Stage("a"), ipu.Stage("b")).ipus(0), "2 stages"),
+        (lambda: ipu.Stage(0), "str"),
+        (lambda: ipu.BeginBlock(ipu.BeginBlock(Scale())), "already"),
+        (lambda: ipu.recomputationCheckpoint(ONES, None), "Tensor"),
+        (lambda: ipu.MultiConv().availableMemoryProportions([1]), "float"),
+        (lambda: ipu.for_loop(2, abs, ONES), "list"),
+        (lambda: ipu.dynamic_update(ONES, ONES.long(), 0, torch.tensor(0), 2), "int64"),
+        (lambda: ipu.optim.Adam([ONES]).variable_attrs.markAsConstant("speed"), "Unknown attribute"),
+        (lambda: ipu.registerCustomArgParser(Scale, object()), "ICustomArgParser"),
+    ],
+)
+def test_an_argument_that_poptorch_refuses(call, words):
+    with pytest.raises(ipu.Error, match=words):
+        call()
+
+
+def test_an_offline_model_compiles_but_does_not_run():
+    model = echo(ipu.Options().connectionType(ipu.ConnectionType.Never))
+    model.compile(ONES)
+    assert (model.isCompiled(), model.isAttachedToDevice()) == (True, False)
+    with pytest.raises(AssertionError, match="Never"):
+        model(ONES)
+
+
+def test_tensors_that_poptorch_would_not_find():
+    for holder in (dataclasses.make_dataclass("Pair", ["x"])(ONES), types.SimpleNamespace(x=ONES)):
+        with pytest.raises(ipu.Error, match="registerCustomArgParser"):
+            echo()(holder)
+
+
+def test_an_inference_model_from_before_the_training_model_keeps_its_weights():
+    model = Line()
+    predictor, trainer = ipu.inferenceModel(model), ipu.trainingModel(model)
+    predictor(ONES), trainer(ONES)
+    with pytest.warns(UserWarning, match="copyWeightsToDevice"):
+        assert predictor(ONES)[0].tolist() == [3, 4]
+    predictor.copyWeightsToDevice()
+    assert torch.equal(predictor(ONES)[0], model.weight)
+
+
+def test_the_log_level():
+    logger = logging.getLogger("fixedbatch.ipu")
+    try:
+        assert [ipu.setLogLevel(level) or logger.level for level in ("ERR", 2)] == [logging.ERROR, logging.INFO]
+    finally:
+        logger.setLevel(logging.NOTSET)
+    for level in ("err", 5):
+        with pytest.raises(ValueError, match=str(level)):
+            ipu.setLogLevel(level)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 from torch.nn import Module
 from torch_geometric.nn import MessagePassing
@@ -23,5 +22,5 @@ def set_aggregation_dim_size(model: Module, dim_size: int) -> None:
             module.register_aggregate_forward_pre_hook(hook)
 
 
-def _with_dim_size(dim_size: int, _: Module, inputs: tuple[dict[str, Any]]) -> dict[str, Any]:
+def _with_dim_size(dim_size: int, _: Module, inputs: tuple[dict[str, object]]) -> dict[str, object]:
     return {**inputs[-1], "dim_size": dim_size}

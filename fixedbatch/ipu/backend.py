@@ -6,12 +6,10 @@ import importlib
 import importlib.util
 import logging
 import os
+import sys
 from types import ModuleType
 
-from torch_geometric.data.data import BaseData
-
-from ..assembly.batch import FixedSizeBatch
-from . import parser
+from .parser import registerCustomArgParsers
 
 _VARIABLE = "FIXEDBATCH_IPU"
 _EMULATOR = f"{__package__}.emulator"
@@ -27,8 +25,10 @@ def use(backend: str) -> None:
     global _chosen
     if backend not in ("auto", "emulator", "poptorch"):
         raise ValueError(f"The back end ({_VARIABLE}) must be 'auto', 'emulator' or 'poptorch', but is {backend!r}.")
-    absent = backend == "auto" and importlib.util.find_spec("poptorch") is None
+    absent = backend == "auto" and not _is_installed()
     module = importlib.import_module(_EMULATOR) if absent or backend == "emulator" else _poptorch()
+    if backend == "poptorch" and module.__name__ == _EMULATOR:
+        raise ImportError("PopTorch cannot be used, since install() has put the emulator in its place.")
     if module is not _chosen and absent:
         _log.warning("PopTorch is not installed, so fixedbatch.ipu emulates the IPU on the CPU.")
     elif module is not _chosen:
@@ -48,11 +48,18 @@ def is_emulated() -> bool:
     return current().__name__ == _EMULATOR
 
 
+def _is_installed() -> bool:
+    """A mere folder of that name, such as a checkout of its source, is not PopTorch."""
+    if sys.modules.get("poptorch") and not hasattr(sys.modules["poptorch"], "__path__"):
+        return True
+    spec = importlib.util.find_spec("poptorch")
+    return spec is not None and spec.origin is not None
+
+
 def _poptorch() -> ModuleType:
     try:
         poptorch = importlib.import_module("poptorch")
-        for cls in (*FixedSizeBatch.__subclasses__(), BaseData):
-            parser.register(cls)
+        registerCustomArgParsers()
     except Exception as error:  # For the wrong version of torch, it raises an AssertionError.
         raise ImportError(
             f"PopTorch cannot be used: {error}\n"

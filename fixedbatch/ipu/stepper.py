@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import time
-from typing import Any, Callable, Collection
+from typing import TYPE_CHECKING, Any, Callable, Collection, Sequence
 
 import torch
 from torch import Tensor
@@ -12,6 +12,9 @@ from torch.nn import Module
 
 from ..epochs.ranks import sharding_of
 from .backend import current
+
+if TYPE_CHECKING:
+    from .emulator import Options, PoplarExecutor
 
 
 class TrainingStepper:
@@ -34,7 +37,7 @@ class TrainingStepper:
         model: Module,
         lr: float = 0.001,
         optimizer: Callable[..., torch.optim.Optimizer] | None = None,
-        options: Any = None,
+        options: Options | None = None,
         rtol: float | None = None,
         atol: float | None = None,
         enable_fp_exception: bool = True,
@@ -51,23 +54,23 @@ class TrainingStepper:
             self.options.Precision.enableFloatingPointExceptions(True)
         self._tolerance: dict[str, Any] = {"rtol": rtol, "atol": atol, "equal_nan": equal_nan}
         self.cpu_model, self.ipu_model = copy.deepcopy(model).train(), copy.deepcopy(model).train()
-        self.inference_model = ipu.inferenceModel(self.ipu_model.eval(), self.options)
-        self.ipu_model.train()
-        self.training_model: Any = None
+        self.training_model: PoplarExecutor | None = None
         if list(model.parameters()):
             make = optimizer or ipu.optim.Adam
             self.optimizer = make(self.cpu_model.parameters(), lr=lr)
             self.training_model = ipu.trainingModel(
                 self.ipu_model, self.options, make(self.ipu_model.parameters(), lr=lr)
             )
+        # Only an inference model that is made after the training model follows its weights.
+        self.inference_model = ipu.inferenceModel(self.ipu_model.eval(), self.options)
+        self.ipu_model.train()
 
-    def run(self, num_steps: int, batch: Any, ipu_batch: Any = None) -> None:
+    def run(self, num_steps: int, batch: object, ipu_batch: object = None) -> None:
         """Compare output, loss and parameters after each step.
 
         With `ipu_batch`, the CPU gets `batch` and the device its padded form; only the rows of both are compared.
         """
-        if self.training_model is None:
-            raise ValueError("The model has no parameters to train.\nUse run_inference.")
+        self._trainer()
         for step in range(num_steps):
             cpu_out, cpu_loss = self.cpu_step(batch)
             ipu_out, ipu_loss = self.ipu_step(batch if ipu_batch is None else ipu_batch)
@@ -78,7 +81,7 @@ class TrainingStepper:
             self.assert_close(ipu_loss, cpu_loss, f"the loss of step {step}")
             self.check_parameters(f" after step {step}")
 
-    def run_inference(self, batch: Any) -> None:
+    def run_inference(self, batch: object) -> None:
         """Compare the output in evaluation mode, where the model may leave out the loss."""
         self.cpu_model.eval()
         self.ipu_model.eval()
@@ -88,24 +91,24 @@ class TrainingStepper:
         ipu_out, cpu_out = (result[0] if isinstance(result, (tuple, list)) else result for result in results)
         self.assert_close(ipu_out, cpu_out, "the output of inference")
 
-    def cpu_step(self, batch: Any) -> tuple[Tensor, Tensor]:
+    def cpu_step(self, batch: object) -> tuple[Tensor, Tensor]:
         self.optimizer.zero_grad()
         out, loss = self.cpu_model.train()(*_arguments(batch))
         loss.backward()
         self.optimizer.step()
         return out, loss
 
-    def ipu_step(self, batch: Any, copy_weights: bool = True) -> tuple[Tensor, Tensor]:
-        out, loss = self.training_model(*_arguments(batch))
+    def ipu_step(self, batch: object, copy_weights: bool = True) -> tuple[Tensor, Tensor]:
+        out, loss = self._trainer()(*_arguments(batch))
         if copy_weights:
-            self.training_model.copyWeightsToHost()
+            self._trainer().copyWeightsToHost()
         return out, loss
 
     def check_parameters(self, when: str = "") -> None:
         for (name, expected), actual in zip(self.cpu_model.named_parameters(), self.ipu_model.parameters()):
             self.assert_close(actual.data, expected.data, f"the parameter {name}{when}")
 
-    def assert_close(self, actual: Any, expected: Any, id: str) -> None:
+    def assert_close(self, actual: object, expected: object, id: str) -> None:
         # The device returns 32 bits where the CPU has 64.
         torch.testing.assert_close(
             actual,
@@ -115,7 +118,7 @@ class TrainingStepper:
             **self._tolerance,
         )
 
-    def benchmark(self, num_steps: int, batch: Any, devices: Collection[str] = ("ipu",)) -> dict[str, float]:
+    def benchmark(self, num_steps: int, batch: object, devices: Collection[str] = ("ipu",)) -> dict[str, float]:
         """The seconds for `num_steps` steps after a first, as "ipu_time" and "cpu_time". They train the copies."""
         steps = {"ipu": lambda: self.ipu_step(batch, copy_weights=False), "cpu": lambda: self.cpu_step(batch)}
         times = {}
@@ -129,6 +132,11 @@ class TrainingStepper:
             times[f"{device}_time"] = time.perf_counter() - start
         return times
 
+    def _trainer(self) -> PoplarExecutor:
+        if self.training_model is None:
+            raise ValueError("The model has no parameters to train.\nUse run_inference.")
+        return self.training_model
 
-def _arguments(batch: Any) -> Any:
+
+def _arguments(batch: object) -> Sequence[object]:
     return batch if isinstance(batch, (tuple, list)) else (batch,)
