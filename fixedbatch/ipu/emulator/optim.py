@@ -75,6 +75,11 @@ class Optimizer(torch.optim.Optimizer):
                     if isinstance(value, Tensor) and weight.dtype == torch.float16:
                         self.state[weight][name] = value.clone()
 
+    get_state_dict, set_state_dict = state_dict, load_state_dict
+
+    def has_state(self) -> bool:
+        return any(self.state.values())
+
 
 class SGD(Optimizer, torch.optim.SGD):
     _further: ClassVar = {

@@ -50,7 +50,7 @@ class DeviceOptimizer:
         if not isinstance(optimizer, optim.Optimizer):
             if any(optimizer.state.values()):
                 warn("The device cannot load the moments of one of torch's optimizers.\nUse one from poptorch.optim.")
-        elif optimizer is not self.host and not any(optimizer.state.values()):
+        elif optimizer is not self.host and not optimizer.has_state():
             optimizer.state = self._state
         self.host, self._engine = optimizer, copy.copy(optimizer)
         plain = {"foreach": True, "fused": False, "capturable": False, "differentiable": False}

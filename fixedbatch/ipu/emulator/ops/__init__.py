@@ -1,5 +1,8 @@
 """The emulator's `poptorch.ops`: what a model calls in its `forward`."""
 
+from typing import NoReturn
+
+from ..errors import not_emulated
 from .blocks import BeginBlock, Block, BlockFunction, removeBlocks
 from .control import CPU, cond, for_loop
 from .hints import (
@@ -41,3 +44,7 @@ __all__ = [
     "set_overlap_for_input",
     "set_overlap_for_output",
 ]
+
+
+def __getattr__(name: str) -> NoReturn:
+    raise not_emulated(f"poptorch.ops.{name}")
