@@ -179,6 +179,14 @@ def test_a_graphed_step_reads_fixed_addresses_for_each_of_a_few_budgets():
         step(next(iter(FixedSizeDataLoader(graphs, 3))))
 
 
+def test_a_graphed_step_has_fixed_inputs_for_each_shape_of_a_loader():
+    graphs, seen = [*random_graphs(60), graph(90, 200)], set()
+    loader = FixedSizeDataLoader(graphs, 8, shuffle=True, max_shapes=3)
+    step = CudaGraphStep(lambda batch: seen.add(batch.x.data_ptr()) or batch.graph_ids, "cpu")
+    assert sorted(at for batch in loader for at in step(batch).tolist() if at >= 0) == list(range(61))
+    assert len(seen) == len({(batch.num_nodes, batch.num_edges) for batch in loader}) > 1
+
+
 def test_a_graphed_step_refuses_unpadded_batches_of_another_shape():
     step, (first, second) = CudaGraphStep(lambda batch: batch.x, "cpu"), DataLoader(random_graphs(4), 2)
     step(first)

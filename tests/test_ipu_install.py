@@ -140,6 +140,13 @@ def test_the_ported_loader_drops_a_short_step_of_packs_but_no_short_pack(iterati
     assert len(messages) == 7 - kept
 
 
+def test_the_ported_loader_pads_class_labels_with_zero():
+    graphs = [Data(x=torch.ones(2, 1), y=torch.tensor([3]))] * 2
+    assert ipu.FixedSizeDataLoader(graphs, 3).first().y.tolist() == [3, 3, 0]
+    options = FixedSizeOptions(9, 0, 3, graph_pad_value=-1)
+    assert ipu.FixedSizeDataLoader(graphs, 3, False, options).first().y.tolist() == [3, 3, -1]
+
+
 def test_what_is_asked_for_is_not_warned_of():
     for drop_last, count in ((True, 2), (False, 3)):
         steps, messages = warned(ipu.FixedSizeDataLoader(random_graphs(7), 4, drop_last=drop_last))

@@ -9,7 +9,7 @@ from typing import Any, Iterator, Sequence
 from torch.utils.data import IterableDataset
 from torch_geometric.data import HeteroData
 from torch_geometric.data.data import BaseData
-from torch_geometric.loader import NeighborLoader
+from torch_geometric.loader import ClusterLoader, NeighborLoader
 
 from ...assembly.collator import Batch
 from ...epochs.ranks import sharding_of
@@ -28,7 +28,7 @@ class FixedSizeCollater(collater.FixedSizeCollater):
     """It spells out a budget for all types in the caller's options, as Graphcore's does."""
 
     def __init__(self, fixed_size_options: FixedSizeOptions, *args: Any, **kwargs: Any) -> None:
-        super().__init__(fixed_size_options, *args, **kwargs)
+        super().__init__(_with_zeros(fixed_size_options), *args, **kwargs)
         self.opts = fixed_size_options
 
     def __call__(self, data_list: Sequence[Sample]) -> Batch:
@@ -43,13 +43,10 @@ class PyGFixedSizeDataLoader(fixed.FixedSizeDataLoader):
     def __init__(self, *args: object, **kwargs: object) -> None:
         given = _by_name(fixed.FixedSizeDataLoader, args, kwargs, fixed_size_strategy=FixedSizeStrategy.PadToMax)
         dataset, options = given["dataset"], given.get("fixed_size_options")
-        if options is None and length_of(dataset) and not isinstance(dataset, IterableDataset):
-            given["fixed_size_options"] = FixedSizeOptions.from_dataset(
-                dataset, given.get("batch_size") or 2, **_keys(given)
-            )
-        super().__init__(**given)
-        if options is not None and length_of(dataset) and not isinstance(dataset, IterableDataset):
+        if length_of(dataset) and not isinstance(dataset, IterableDataset):
+            options = options or FixedSizeOptions.from_dataset(dataset, given.get("batch_size") or 2, **_keys(given))
             _spell_out(options, dataset[0])
+        super().__init__(**{**given, "fixed_size_options": options and _with_zeros(options)})
 
 
 class PyGFixedSizeNeighborLoader(subgraphs.FixedSizeNeighborLoader):
@@ -62,7 +59,7 @@ class PyGFixedSizeNeighborLoader(subgraphs.FixedSizeNeighborLoader):
             sampler = NeighborLoader(**{name: value for name, value in given.items() if name in names})
             given["fixed_size_options"] = FixedSizeOptions.from_loader(sampler, **_keys(given))
         _spell_out(given["fixed_size_options"], given["data"])
-        options, seeds = given["fixed_size_options"].copy(), given.get("input_nodes")
+        options, seeds = _with_zeros(given["fixed_size_options"]), given.get("input_nodes")
         kind = seeds[0] if isinstance(seeds, tuple) else seeds
         if given.get("batch_sampler") is None:  # `input_id` is as long as the seeds, with no row for padding.
             options.extra_sizes[(kind, "input_id") if isinstance(kind, str) else "input_id"] = given.get(
@@ -72,10 +69,15 @@ class PyGFixedSizeNeighborLoader(subgraphs.FixedSizeNeighborLoader):
 
 
 class PyGFixedSizeClusterLoader(subgraphs.FixedSizeClusterLoader):
-    """By default it trims."""
+    """By default it trims, to the largest batch of consecutive clusters."""
 
     def __init__(self, *args: object, **kwargs: object) -> None:
-        super().__init__(**_by_name(subgraphs.FixedSizeClusterLoader, args, kwargs, over_size_strategy=_TRIM))
+        given = _by_name(subgraphs.FixedSizeClusterLoader, args, kwargs, over_size_strategy=_TRIM)
+        options = given.get("fixed_size_options")
+        if options is None:
+            sampler = ClusterLoader(given["cluster_data"], batch_size=given.get("batch_size", 1))
+            options = FixedSizeOptions.from_loader(sampler, len(sampler), **_keys(given))
+        super().__init__(**{**given, "fixed_size_options": _with_zeros(options)})
 
 
 class _WholeSteps(Loader):
@@ -192,6 +194,17 @@ def _by_name(cls: type, args: Sequence[object], kwargs: dict[str, object], **def
 
 def _keys(given: dict[str, Any]) -> dict[str, Any]:
     return {name: given.get(name) for name in ("exclude_keys", "axes")}
+
+
+def _with_zeros(given: FixedSizeOptions) -> FixedSizeOptions:
+    """A copy that pads labels and positions with 0 too, unless it has other values for them."""
+    if not isinstance(given, FixedSizeOptions):
+        raise TypeError(f"fixed_size_options must be a FixedSizeOptions, but is a {type(given).__name__}.")
+    options = given.copy()
+    for name in ("node_pad_value", "edge_pad_value", "graph_pad_value"):
+        if getattr(options, name) is None:
+            setattr(options, name, [0])  # It broadcasts to a row of any shape.
+    return options
 
 
 def _spell_out(options: FixedSizeOptions, graph: object) -> None:
