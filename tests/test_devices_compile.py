@@ -15,7 +15,7 @@ from torch_geometric.loader import DataLoader
 
 from benchmarks.suites.compilation import Gcn, dynamo_compilations, train
 from examples.synthetic import Net, squared_error
-from fixedbatch import FixedSizeDataLoader, unpad
+from fixedbatch import FixedSizeDataLoader, FixedSizeStrategy, unpad
 from fixedbatch.nn import make_static
 from tests.graphs import WRITES, random_graphs, typed_graphs
 from tests.test_examples import ROOT, run_example
@@ -42,7 +42,7 @@ def named_batches():
     graphs = random_graphs(30)
     for number, graph in enumerate(graphs):
         graph.name, graph.more = f"graph {number}", {"a": graph.x + 1, "b": graph.y + 1}
-    return list(FixedSizeDataLoader(graphs, 8))
+    return list(FixedSizeDataLoader(graphs, 8, fixed_size_strategy=FixedSizeStrategy.PadToMax))
 
 
 def assert_losses_fall(output):

@@ -15,7 +15,7 @@ from torch_geometric.loader import DataLoader
 
 from benchmarks.suites.cuda_graphs import contenders
 from examples.synthetic import Net, squared_error
-from fixedbatch import FixedSizeDataLoader, unpad
+from fixedbatch import FixedSizeDataLoader, FixedSizeStrategy, unpad
 from fixedbatch.devices import CudaGraphStep, DevicePrefetcher
 from fixedbatch.sources.nested.tensors import tensors_of
 from tests.graphs import graph, random_graphs, typed_graphs
@@ -52,7 +52,7 @@ def test_the_prefetcher_yields_the_loaders_batches(device, ahead, make):
     loader = FixedSizeDataLoader(make(30), 8)
     prefetcher = DevicePrefetcher(loader, device, ahead)
     batches = list(prefetcher)
-    assert len(batches) == len(prefetcher) == 5
+    assert len(batches) == len(prefetcher) == len(loader) >= 5
     for batch, expected in zip(batches, loader):
         assert {tensor.device.type for tensor in tensors_of(batch)} == {device}
         torch.testing.assert_close(tensors_of(unpad(batch.cpu())), tensors_of(unpad(expected)), rtol=0, atol=0)
@@ -70,7 +70,7 @@ def test_a_batch_crosses_in_one_transfer():
     batches = list(FixedSizeDataLoader(typed_graphs(30), 8))
     with Watch():
         assert all(batch["paper"].x.is_meta for batch in DevicePrefetcher(batches, "meta"))
-    assert moves == [torch.uint8] * 5
+    assert moves == [torch.uint8] * len(batches)
 
 
 @devices
@@ -161,8 +161,9 @@ def test_a_graphed_step_trains_as_a_plain_loop_does(device):
 
     plain, graphs = Net(), random_graphs(60)
     model = copy.deepcopy(plain).to(device)
+    in_sevens = FixedSizeDataLoader(graphs, 8, fixed_size_strategy=FixedSizeStrategy.PadToMax)
     step = CudaGraphStep(trainer(model), device, warmup=3)
-    results = [step(batch) for batch in DevicePrefetcher(FixedSizeDataLoader(graphs, 8), device)]
+    results = [step(batch) for batch in DevicePrefetcher(in_sevens, device)]
     expected = [result["loss"].detach() for result in map(trainer(plain), DataLoader(graphs, 7))]
     torch.testing.assert_close([result["loss"].cpu() for result in results], expected, rtol=1e-3, atol=1e-4)
     torch.testing.assert_close(model.cpu().state_dict(), plain.state_dict(), rtol=1e-3, atol=1e-4)

@@ -18,6 +18,7 @@ from fixedbatch import (
     FixedSizeCollater,
     FixedSizeDataLoader,
     FixedSizeOptions,
+    FixedSizeStrategy,
     PyGArgsParser,
     TrainingStepper,
     ipu,
@@ -123,7 +124,8 @@ def test_the_combined_collater_makes_the_loaders_steps(make):
     graphs = make(12)
     for number, each in enumerate(graphs):
         each.name = str(number)
-    loader = FixedSizeDataLoader(graphs, 4, options=emulator.Options().deviceIterations(4))
+    options = emulator.Options().deviceIterations(4)
+    loader = FixedSizeDataLoader(graphs, 4, fixed_size_strategy=FixedSizeStrategy.PadToMax, options=options)
     (expected,) = loader
     del expected.graph_ids
     step = CombinedBatchingCollater(FixedSizeCollater(loader.fixed_size_options, True), 3)(graphs)

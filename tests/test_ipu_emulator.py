@@ -83,7 +83,7 @@ def test_100_graphs_at_16_micro_batches_give_100_predictions():
 def test_typed_batches_reach_the_model_one_micro_batch_at_a_time():
     graphs, options = typed_graphs(12), options_of(iterations=4)
     model = Apply(lambda b: (b["author"].x[b[WRITES].edge_index[0]] * b[WRITES].edges_mask[:, None]).sum())
-    (step,) = FixedSizeDataLoader(graphs, 4, options=options)
+    (step,) = ipu.FixedSizeDataLoader(graphs, 4, options=options)
     sums = torch.stack([g["author"].x[g[WRITES].edge_index[0]].sum() for g in graphs])
     torch.testing.assert_close(ipu.inferenceModel(model, options)(step), sums.view(4, 3).sum(1))
 
@@ -217,9 +217,9 @@ def test_a_converted_model_with_batch_norm_trains_as_on_unpadded_graphs():
             self.embed = torch.nn.Sequential(torch.nn.BatchNorm1d(3), self.embed)
 
     graphs, options, plain = random_graphs(42), options_of(iterations=2), Normed()
-    model = make_static(copy.deepcopy(plain), next(iter(FixedSizeDataLoader(graphs, 8))))
+    model = make_static(copy.deepcopy(plain), ipu.FixedSizeDataLoader(graphs, 8).first())
     trainer, optimizer = ipu.trainingModel(model, options), torch.optim.SGD(plain.parameters(), lr=0.01)
-    for step in FixedSizeDataLoader(graphs, 8, options=options):
+    for step in ipu.FixedSizeDataLoader(graphs, 8, options=options):
         trainer(step)
     for start in range(0, 42, 7):
         optimizer.zero_grad()
