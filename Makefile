@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 DATA ?=
 SUITES ?=
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint docs pictures bench clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py
@@ -19,6 +19,13 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The site goes to build/site. A broken link fails the build.
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
+
+pictures: $(VENV)/.bench
+	$(BIN)/python -m docs.tools.pictures
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks --data $(DATA) --suites $(SUITES)

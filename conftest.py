@@ -1,4 +1,4 @@
-"""Settings for the tests, and the names that the docstrings' examples use."""
+"""Settings for the tests."""
 
 from __future__ import annotations
 
@@ -8,9 +8,6 @@ from typing import Any
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
-
-import fixedbatch
-from tests.graphs import random_graphs
 
 _COMMON: dict[str, Any] = {
     "deadline": None,
@@ -26,9 +23,5 @@ torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)
-def _fresh_start(doctest_namespace: dict[str, Any]) -> None:
+def _fresh_start() -> None:
     torch.manual_seed(0)
-    doctest_namespace.update(vars(fixedbatch), torch=torch, graphs=_GRAPHS)
-
-
-_GRAPHS = random_graphs(100)

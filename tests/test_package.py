@@ -12,6 +12,7 @@ import pytest
 import fixedbatch
 
 from .graphs import random_graphs
+from .test_docs import READY
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -43,6 +44,8 @@ def test_a_link_to_a_missing_page_or_heading_is_found(tmp_path):
 def test_the_docs_run_and_their_links_lead_somewhere(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
     assert broken_links(page) == []
+    if page.stem in READY:
+        return
     for block in re.findall(r"^```py\n(.*?)^```", text, re.DOTALL | re.MULTILINE):  # These need a side environment.
         names = [node for node in ast.walk(ast.parse(block)) if isinstance(node, ast.ImportFrom)]
         for node in (node for node in names if node.module.startswith("fixedbatch")):
@@ -59,7 +62,7 @@ def test_the_docs_run_and_their_links_lead_somewhere(page, tmp_path, monkeypatch
 
 def test_the_api_page_lists_every_public_name():
     text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert [name for name in fixedbatch.__all__ if f"`{name}`" not in text] == []
+    assert [name for name in fixedbatch.__all__ if f"[**`{name}`**]" not in text] == [], "Run `make docs`."
 
 
 def upward_imports(package):
