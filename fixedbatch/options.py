@@ -71,7 +71,8 @@ class FixedSizeOptions:
             By default a loader takes it from its dataset.
         max_degree: Likewise the most edges that end at one node. By default, the edges of the largest graph.
 
-    Example:
+    Examples:
+        >>> from fixedbatch import FixedSizeOptions
         >>> FixedSizeOptions(num_nodes=100, num_edges=200, num_graphs=8)
         FixedSizeOptions(num_nodes=100, num_edges=200, num_graphs=8)
     """
@@ -147,7 +148,10 @@ class FixedSizeOptions:
         `dataset` may be a list of datasets that are to share one shape. `strategy` and `shuffle` may then
         be lists too, with one entry for each.
 
-        Example:
+        Examples:
+            >>> from torch_geometric.datasets import FakeDataset
+            >>> from fixedbatch import FixedSizeOptions, FixedSizeStrategy
+            >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
             >>> options = FixedSizeOptions.fit(graphs, num_nodes=512, strategy=FixedSizeStrategy.BinPack)
             >>> options.num_nodes
             512

@@ -26,9 +26,12 @@ class CombinedBatchingCollater:
         collater: Makes a batch of one fixed shape from a list of graphs.
         mini_batch_size: Real graphs in a micro-batch. By default the whole list is one.
 
-    Example:
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import CombinedBatchingCollater, FixedSizeCollater, FixedSizeOptions
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
         >>> collater = FixedSizeCollater(FixedSizeOptions(num_nodes=100, num_edges=400, num_graphs=4))
-        >>> CombinedBatchingCollater(collater, mini_batch_size=3)(graphs[:6]).edge_index.shape
+        >>> CombinedBatchingCollater(collater, mini_batch_size=3)(list(graphs[:6])).edge_index.shape
         torch.Size([4, 400])
     """
 

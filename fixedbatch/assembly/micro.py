@@ -14,7 +14,16 @@ from .batch import EXTENTS, FixedSizeBatch, extents_in
 
 
 def micro_batches(step: T) -> list[T]:
-    """The padded batches that a step holds end to end on dimension 0, as views. A plain batch gives itself."""
+    """The padded batches that a step holds end to end on dimension 0, as views. A plain batch gives itself.
+
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import FixedSizeDataLoader, ipu, micro_batches
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
+        >>> step = FixedSizeDataLoader(graphs, batch_size=8, options=ipu.Options().deviceIterations(3)).first()
+        >>> len(step.graphs_mask), [len(batch.graphs_mask) for batch in micro_batches(step)]
+        (24, [8, 8, 8])
+    """
     found = extents_in(step)
     if not found:
         raise TypeError(f"Expected a step of graphs from a fixed-size loader, but got a {type(step).__name__}.")

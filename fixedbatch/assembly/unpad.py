@@ -19,8 +19,11 @@ def unpad(batch: Batch) -> Batch:
     Masks and `graph_ids` are left out. A tensor that you added is cut too, if its length is the budget of
     just one axis. The result may share memory with `batch`.
 
-    Example:
-        >>> batch = next(iter(FixedSizeDataLoader(graphs, batch_size=8)))
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import FixedSizeDataLoader, unpad
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
+        >>> batch = FixedSizeDataLoader(graphs, batch_size=8, shuffle=True).first()
         >>> batch.num_graphs, unpad(batch).num_graphs
         (8, 7)
     """

@@ -47,7 +47,11 @@ class CudaGraphStep(Generic[R]):
         warmup: Eager calls before each capture. `DistributedDataParallel` needs 11.
         max_shapes: The most graphs to capture, since each keeps the memory of a whole step.
 
-    Example:
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import FixedSizeDataLoader
+        >>> from fixedbatch.devices import CudaGraphStep
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
         >>> count = CudaGraphStep(lambda batch: batch.graphs_mask.sum(), "cpu")
         >>> int(sum(map(count, FixedSizeDataLoader(graphs, batch_size=8))))
         100

@@ -17,6 +17,13 @@ def to_dgl(batch: Batch) -> dgl.DGLGraph:
     """A batched `DGLGraph` of fixed size, with one graph for each slot, that shares the batch's features.
 
     Node and edge attributes and their masks become `ndata` and `edata`. Graph-level ones stay on `batch`.
+
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import FixedSizeDataLoader, to_dgl
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
+        >>> to_dgl(FixedSizeDataLoader(graphs, batch_size=8).first()).batch_size
+        8
     """
     extents = extents_of(batch)
     layout = extents.layout

@@ -39,8 +39,12 @@ def to_jraph(
         edges: Likewise for the edges.
         globals: Likewise for the graphs.
 
-    Example:
-        >>> graph = to_jraph(next(iter(FixedSizeDataLoader(graphs, batch_size=8))), nodes="x")
+    Examples:
+        >>> import jraph
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import FixedSizeDataLoader, to_jraph
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
+        >>> graph = to_jraph(FixedSizeDataLoader(graphs, batch_size=8, shuffle=True).first(), nodes="x")
         >>> int(jraph.get_graph_padding_mask(graph).sum()), sorted(graph.globals)
         (7, ['graph_ids', 'y'])
     """

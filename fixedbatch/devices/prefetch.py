@@ -49,7 +49,11 @@ class DevicePrefetcher(Generic[T]):
         device: Where they go. Without CUDA there is no stream and no pinning, and the rest is the same.
         ahead: Batches that are on their way while one is in use.
 
-    Example:
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import FixedSizeDataLoader
+        >>> from fixedbatch.devices import DevicePrefetcher
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
         >>> batches = DevicePrefetcher(FixedSizeDataLoader(graphs, batch_size=8), "cpu")
         >>> sum(int(batch.graphs_mask.sum()) for batch in batches)
         100

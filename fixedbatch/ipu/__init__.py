@@ -2,8 +2,10 @@
 
 Beside them are the loaders with Graphcore's defaults, and `install`, which lets Graphcore's programs run unchanged.
 
-Example:
+Examples:
+    >>> from torch_geometric.datasets import FakeDataset
     >>> from fixedbatch import ipu
+    >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
     >>> options = ipu.Options().deviceIterations(4)
     >>> step = next(iter(ipu.FixedSizeDataLoader(graphs, batch_size=6, options=options)))
     >>> step.graphs_mask.shape

@@ -15,6 +15,13 @@ def install() -> None:
 
     `poptorch` is the back end of `fixedbatch.ipu`: the real one where it is installed, and otherwise the emulator.
     `poptorch_geometric` is always this library, with Graphcore's defaults. A second call changes nothing.
+
+    Examples:
+        >>> from fixedbatch import ipu
+        >>> ipu.install()
+        >>> import poptorch
+        >>> poptorch.Options is ipu.Options
+        True
     """
     from .geometric.modules import MODULES  # It brings in the models' tools, which nothing else here needs.
 

@@ -21,6 +21,12 @@ def use(backend: str) -> None:
     """Take `fixedbatch.ipu`'s names from "poptorch" or the "emulator"; "auto" takes PopTorch if it is installed.
 
     Without this call, the environment variable `FIXEDBATCH_IPU` decides in the same words.
+
+    Examples:
+        >>> from fixedbatch import ipu
+        >>> ipu.use("emulator")
+        >>> ipu.is_emulated()
+        True
     """
     global _chosen
     if backend not in ("auto", "emulator", "poptorch"):
@@ -44,7 +50,12 @@ def current() -> ModuleType:
 
 
 def is_emulated() -> bool:
-    """Whether models run on the emulator rather than on PopTorch."""
+    """Whether models run on the emulator rather than on PopTorch.
+
+    Examples:
+        >>> from fixedbatch import ipu
+        >>> where = "the emulator" if ipu.is_emulated() else "PopTorch"
+    """
     return current().__name__ == _EMULATOR
 
 

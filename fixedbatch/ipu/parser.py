@@ -19,6 +19,14 @@ class PyGArgsParser:
 
     The model receives the tensors and numbers. Strings and other objects stay on the host, because PopTorch would
     keep the first batch's for ever.
+
+    Examples:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from fixedbatch import PyGArgsParser
+        >>> parser, data = PyGArgsParser(), Data(x=torch.ones(2, 1))
+        >>> parser.reconstruct(data, (2 * tensor for tensor in parser.yieldTensors(data))).x.tolist()
+        [[2.0], [2.0]]
     """
 
     def __init__(self) -> None:

@@ -30,6 +30,15 @@ class TrainingStepper:
         options: `ipu.Options`, of one micro-batch a step.
         rtol: As in `torch.testing.assert_close`, as are `atol` and `equal_nan`.
         enable_fp_exception: Make the device raise an error at an infinity or a NaN.
+
+    Examples:
+        >>> import torch
+        >>> from fixedbatch import TrainingStepper, ipu
+        >>> class Model(torch.nn.Linear):
+        ...     def forward(self, x):
+        ...         out = super().forward(x)
+        ...         return out, ipu.identity_loss(out.square(), reduction="mean")
+        >>> TrainingStepper(Model(3, 1)).run(2, torch.ones(4, 3))
     """
 
     def __init__(

@@ -60,9 +60,12 @@ class FixedSizeCollater:
         grow: A batch that does not fit raises the budget, in a few large steps, and it never shrinks. The options
             may then be `None`. Each process that holds the collater grows its own.
 
-    Example:
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import FixedSizeCollater, FixedSizeOptions
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
         >>> collater = FixedSizeCollater(FixedSizeOptions(num_nodes=100, num_edges=400, num_graphs=4))
-        >>> collater(graphs[:3]).edge_index.shape
+        >>> collater(list(graphs[:3])).edge_index.shape
         torch.Size([2, 400])
     """
 
@@ -146,5 +149,13 @@ class FixedSizeCollater:
 
 
 def make_exclude_keys(include_keys: Collection[str], data: BaseData) -> tuple[str, ...]:
-    """The keys of `data` that are not among `include_keys`, to pass as `exclude_keys`."""
+    """The keys of `data` that are not among `include_keys`, to pass as `exclude_keys`.
+
+    Examples:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from fixedbatch import make_exclude_keys
+        >>> make_exclude_keys(["x"], Data(x=torch.ones(2, 1), y=torch.ones(1), smiles="CC"))
+        ('smiles', 'y')
+    """
     return tuple(sorted(set(data.keys()) - key_set("include_keys", include_keys)))

@@ -44,9 +44,12 @@ class DenseDataLoader(UnpaddedLoader):
         options: PopTorch's or the emulator's `Options`. Each item is then a step of micro-batches.
         **kwargs: Arguments of `torch.utils.data.DataLoader`, other than `collate_fn`.
 
-    Example:
-        >>> DenseDataLoader(graphs, batch_size=8).first().adj.shape
-        torch.Size([8, 20, 20, 2])
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import DenseDataLoader
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
+        >>> DenseDataLoader(graphs, batch_size=8, num_nodes=20).first().adj.shape
+        torch.Size([8, 20, 20])
     """
 
     def __init__(

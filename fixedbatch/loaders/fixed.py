@@ -60,7 +60,10 @@ class FixedSizeDataLoader(Loader):
         **kwargs: Arguments of `torch.utils.data.DataLoader`, other than `collate_fn`; and PopTorch's `mode`
             and `async_options`, which ask for prefetching.
 
-    Example:
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import FixedSizeDataLoader
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
         >>> loader = FixedSizeDataLoader(graphs, batch_size=16, shuffle=True)
         >>> len({batch.x.shape for batch in loader})
         1

@@ -17,7 +17,10 @@ class DataListLoader(UnpaddedLoader):
         options: PopTorch's or the emulator's `Options`. Each list then holds the graphs of a whole step.
         **kwargs: Arguments of `torch.utils.data.DataLoader`.
 
-    Example:
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import DataListLoader
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
         >>> len(DataListLoader(graphs, batch_size=16).first())
         16
     """

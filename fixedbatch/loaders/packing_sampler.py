@@ -42,7 +42,10 @@ class StreamPackingSampler(Sampler[List[int]]):
         exclude_keys: Keys that the collater leaves out.
         axes: As for the collater.
 
-    Example:
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import StreamPackingSampler
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
         >>> sampler = StreamPackingSampler(graphs, max_num_graphs=7, max_num_nodes=99)
         >>> max(sum(graphs[i].num_nodes for i in batch) for batch in sampler) <= 99
         True

@@ -49,8 +49,11 @@ class PaddedLoader(Loader):
 
     The other arguments are those of `FixedSizeDataLoader`.
 
-    Example:
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
         >>> from torch_geometric.loader import RandomNodeLoader
+        >>> from fixedbatch import PaddedLoader
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
         >>> loader = PaddedLoader(RandomNodeLoader(graphs[0], num_parts=2, shuffle=True))
         >>> len({batch.x.shape for batch in loader})
         1

@@ -117,7 +117,10 @@ class DataLoader(UnpaddedLoader):
             then a step of micro-batches of `batch_size`. Nothing can pad the last, so it must be whole or dropped.
         **kwargs: Arguments of `torch.utils.data.DataLoader`. A `collate_fn` gets the list of samples.
 
-    Example:
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import DataLoader
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
         >>> DataLoader(graphs, batch_size=16).first().num_graphs
         16
     """

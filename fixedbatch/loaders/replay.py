@@ -34,7 +34,10 @@ class ExperienceReplay(Loader):
             samples that are yet to come. `graph_ids` index `dataset`, which is oldest first.
         **kwargs: Arguments of `DataLoader`, or with options, of `FixedSizeDataLoader`.
 
-    Example:
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import ExperienceReplay
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
         >>> replay = ExperienceReplay(cache_size=50, batch_size=10)
         >>> replay.update(graphs[:20])
         >>> replay.cold, len(replay)

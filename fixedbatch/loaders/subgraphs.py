@@ -24,6 +24,15 @@ class FixedSizeNeighborLoader(PaddedLoader):
     `batch_size` counts seeds. The default budget is measured, and seeds that overflow it move to another
     batch, so nothing is trimmed. See `PaddedLoader`
     for the arguments from `over_size_strategy` on, and `NeighborLoader` for all others.
+
+    Examples:
+        >>> import torch
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import FixedSizeNeighborLoader
+        >>> data = FakeDataset(avg_num_nodes=200, avg_degree=3)[0]
+        >>> loader = FixedSizeNeighborLoader(data, [5, 5], torch.arange(100), batch_size=16)  # Needs pyg-lib.
+        >>> sum(int(batch.seeds_mask.sum()) for batch in loader)
+        100
     """
 
     def __init__(
@@ -83,6 +92,15 @@ class FixedSizeClusterLoader(PaddedLoader):
     """PyG's `ClusterLoader`, padded. `batch_size` counts clusters, which are merged into one graph.
 
     The default budget is measured, as in `PaddedLoader`. `kwargs` go to `ClusterLoader`.
+
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from torch_geometric.loader import ClusterData
+        >>> from fixedbatch import FixedSizeClusterLoader
+        >>> data = FakeDataset(avg_num_nodes=200, avg_degree=3)[0]
+        >>> loader = FixedSizeClusterLoader(ClusterData(data, num_parts=8, log=False), batch_size=2)  # Needs pyg-lib.
+        >>> len({batch.x.shape for batch in loader})
+        1
     """
 
     def __init__(

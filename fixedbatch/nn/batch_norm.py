@@ -17,7 +17,9 @@ class MaskedBatchNorm(torch.nn.BatchNorm1d):
 
     Other rows come out as zeros. With fewer than two real rows, running statistics are used and left alone.
 
-    Example:
+    Examples:
+        >>> import torch
+        >>> from fixedbatch.nn import MaskedBatchNorm
         >>> x, mask = torch.tensor([[1.0], [3.0], [99.0]]), torch.tensor([True, True, False])
         >>> MaskedBatchNorm(1)(x, mask).round().flatten().tolist()
         [-1.0, 1.0, 0.0]

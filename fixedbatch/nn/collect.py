@@ -29,7 +29,12 @@ def collect(pairs: Iterable[tuple[BaseData, Tensor]], axis: Hashable = None, *, 
         return_ids: Return `(ids, rows)`, with each row's graph or seed. Without it, an id that is missing
             between the others, or that comes twice, is an error.
 
-    Example:
+    Examples:
+        >>> import torch
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import FixedSizeDataLoader
+        >>> from fixedbatch.nn import collect
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
         >>> loader = FixedSizeDataLoader(graphs, batch_size=16, shuffle=True)
         >>> torch.equal(collect((batch, batch.x) for batch in loader), torch.cat([graph.x for graph in graphs]))
         True

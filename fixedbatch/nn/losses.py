@@ -16,7 +16,9 @@ def masked_mean(values: Tensor, mask: Tensor, dim: int | None = None) -> Tensor:
 
     `mask` has the leading dimensions of `values`. What it leaves out may be NaN.
 
-    Example:
+    Examples:
+        >>> import torch
+        >>> from fixedbatch.nn import masked_mean
         >>> masked_mean(torch.tensor([1.0, 3.0, float("nan")]), torch.tensor([True, True, False]))
         tensor(2.)
     """
@@ -40,7 +42,9 @@ def masked_loss(
     `per_atom` holds the atoms of each row, as `batch.ptr.diff()` does. Both `input` and `target` are divided by it,
     so that energies are compared per atom.
 
-    Example:
+    Examples:
+        >>> import torch
+        >>> from fixedbatch.nn import masked_loss
         >>> input, target = torch.tensor([1.0, 2.0, 3.0]), torch.tensor([3.0, float("nan"), 0.0])
         >>> masked_loss(torch.nn.functional.huber_loss, input, target, torch.tensor([True, True, False]))
         tensor(1.5000)
@@ -65,17 +69,41 @@ def masked_loss(
 
 
 def masked_mse_loss(input: Tensor, target: Tensor, mask: Tensor, *, per_atom: Tensor | None = None) -> Tensor:
-    """`F.mse_loss` over real rows and labels that are not NaN. `per_atom` is as for `masked_loss`."""
+    """`F.mse_loss` over real rows and labels that are not NaN. `per_atom` is as for `masked_loss`.
+
+    Examples:
+        >>> import torch
+        >>> from fixedbatch.nn import masked_mse_loss
+        >>> input, target = torch.tensor([1.0, 2.0, 99.0]), torch.tensor([3.0, 2.0, 0.0])
+        >>> masked_mse_loss(input, target, torch.tensor([True, True, False]))
+        tensor(2.)
+    """
     return masked_loss(functional.mse_loss, input, target, mask, per_atom=per_atom)
 
 
 def masked_l1_loss(input: Tensor, target: Tensor, mask: Tensor, *, per_atom: Tensor | None = None) -> Tensor:
-    """`F.l1_loss` over real rows and labels that are not NaN. `per_atom` is as for `masked_loss`."""
+    """`F.l1_loss` over real rows and labels that are not NaN. `per_atom` is as for `masked_loss`.
+
+    Examples:
+        >>> import torch
+        >>> from fixedbatch.nn import masked_l1_loss
+        >>> input, target = torch.tensor([1.0, 2.0, 99.0]), torch.tensor([3.0, 2.0, 0.0])
+        >>> masked_l1_loss(input, target, torch.tensor([True, True, False]))
+        tensor(1.)
+    """
     return masked_loss(functional.l1_loss, input, target, mask, per_atom=per_atom)
 
 
 def masked_binary_cross_entropy_with_logits(input: Tensor, target: Tensor, mask: Tensor, **options: Any) -> Tensor:
-    """`F.binary_cross_entropy_with_logits` over real rows and labels that are not NaN."""
+    """`F.binary_cross_entropy_with_logits` over real rows and labels that are not NaN.
+
+    Examples:
+        >>> import torch
+        >>> from fixedbatch.nn import masked_binary_cross_entropy_with_logits
+        >>> logits, target = torch.tensor([0.0, 9.0]), torch.tensor([1.0, 0.0])
+        >>> masked_binary_cross_entropy_with_logits(logits, target, torch.tensor([True, False]))
+        tensor(0.6931)
+    """
     return masked_loss(functional.binary_cross_entropy_with_logits, input, target, mask, **options)
 
 
@@ -90,6 +118,13 @@ def masked_cross_entropy(
     """`F.cross_entropy` of `[rows, classes]` logits, over real rows whose label is neither NaN nor `ignore_index`.
 
     `target` holds each row's class, in any dtype, or its probabilities.
+
+    Examples:
+        >>> import torch
+        >>> from fixedbatch.nn import masked_cross_entropy
+        >>> scores, target = torch.tensor([[0.0, 0.0], [9.0, 0.0]]), torch.tensor([1, 1])
+        >>> masked_cross_entropy(scores, target, torch.tensor([True, False]))
+        tensor(0.6931)
     """
     loss = partial(functional.cross_entropy, label_smoothing=label_smoothing)
     if target.shape != input.shape or not target.is_floating_point() or input.dim() != 2:
@@ -104,7 +139,9 @@ def masked_nll_loss(
 ) -> Tensor:
     """`F.nll_loss` of `[rows, classes]` log-probabilities, over real rows whose label is not NaN or `ignore_index`.
 
-    Example:
+    Examples:
+        >>> import torch
+        >>> from fixedbatch.nn import masked_nll_loss
         >>> input, target = torch.tensor([[-1.0, -2.0], [-3.0, -4.0]]), torch.tensor([1, 0])
         >>> masked_nll_loss(input, target, torch.tensor([True, False]))
         tensor(2.)
@@ -117,7 +154,9 @@ def masked_accuracy(input: Tensor, target: Tensor, mask: Tensor, ignore_index: i
 
     `input` holds scores as `[rows, classes]`, or the predicted classes as `[rows]`.
 
-    Example:
+    Examples:
+        >>> import torch
+        >>> from fixedbatch.nn import masked_accuracy
         >>> scores, target = torch.tensor([[0.1, 0.9], [0.8, 0.2], [0.0, 0.0]]), torch.tensor([1, 1, 0])
         >>> masked_accuracy(scores, target, torch.tensor([True, True, False]))
         tensor(0.5000)

@@ -15,7 +15,17 @@ is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None) o
 
 @contextmanager
 def masked_form() -> Iterator[None]:
-    """Within the block, layers run as they do when traced or on an accelerator: masked, never sliced."""
+    """Within the block, layers run as they do when traced or on an accelerator: masked, never sliced.
+
+    Examples:
+        >>> import torch
+        >>> from fixedbatch.nn import MaskedBatchNorm, masked_form
+        >>> norm, x, mask = MaskedBatchNorm(3), torch.randn(8, 3), torch.arange(8) < 6
+        >>> with masked_form():
+        ...     masked = norm(x, mask)
+        >>> torch.allclose(masked, norm(x, mask), atol=1e-4)
+        True
+    """
     token = _FORCED.set(True)
     try:
         yield

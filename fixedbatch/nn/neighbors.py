@@ -53,7 +53,9 @@ def knn_graph(
     Where a graph has too few nodes, the surplus edges join the last nodes, which must be padding. `mask` is the
     batch's `nodes_mask`. It is needed where `batch` is not given, and spares the pad nodes a search.
 
-    Example:
+    Examples:
+        >>> import torch
+        >>> from fixedbatch.nn import knn_graph
         >>> x, batch = torch.tensor([0.0, 1.0, 3.0, 0.5, 0.6]), torch.tensor([0, 0, 0, 1, 1])
         >>> knn_graph(x, 1, batch).tolist()
         [[1, 0, 1, 4, 3], [0, 1, 2, 3, 4]]
@@ -78,7 +80,9 @@ def radius_graph(
 
     Each node gets its nearest neighbours that are closer than `r`. The rest is as for `knn_graph`.
 
-    Example:
+    Examples:
+        >>> import torch
+        >>> from fixedbatch.nn import radius_graph
         >>> x, mask = torch.tensor([0.0, 1.0, 3.0, 0.5]), torch.tensor([True, True, True, False])
         >>> radius_graph(x, 1.5, max_num_neighbors=1, mask=mask).tolist()
         [[1, 0, 3, 3], [0, 1, 3, 3]]

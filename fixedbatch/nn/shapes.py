@@ -34,7 +34,9 @@ def find_dynamic_shape(function: Callable[..., Any], *args: Any, **kwargs: Any) 
 
     The call runs on tensors that hold no values. It changes neither its arguments nor the modules that it calls.
 
-    Example:
+    Examples:
+        >>> import torch
+        >>> from fixedbatch.nn.shapes import find_dynamic_shape
         >>> x = torch.ones(3)
         >>> find_dynamic_shape(torch.relu, x) is None
         True

@@ -12,7 +12,16 @@ class _Choice(Enum):
 
 
 class FixedSizeStrategy(_Choice):
-    """How graphs are grouped into batches."""
+    """How graphs are grouped into batches.
+
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import FixedSizeDataLoader, FixedSizeStrategy
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
+        >>> loader = FixedSizeDataLoader(graphs, batch_size=16, fixed_size_strategy=FixedSizeStrategy.PadToMax)
+        >>> [int(batch.graphs_mask.sum()) for batch in loader]
+        [15, 15, 15, 15, 15, 15, 10]
+    """
 
     #: Exactly `batch_size - 1` graphs a batch.
     PadToMax = "PadToMax"
@@ -23,7 +32,17 @@ class FixedSizeStrategy(_Choice):
 
 
 class OverSizeStrategy(_Choice):
-    """What happens to graphs that do not fit the budget."""
+    """What happens to graphs that do not fit the budget.
+
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import FixedSizeDataLoader, FixedSizeOptions, OverSizeStrategy
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
+        >>> tiny = FixedSizeOptions(num_nodes=6, num_edges=40)
+        >>> loader = FixedSizeDataLoader(graphs, fixed_size_options=tiny, over_size_strategy=OverSizeStrategy.TrimNodes)
+        >>> int(loader.first().nodes_mask.sum())
+        5
+    """
 
     Error = "Error"
     Skip = "Skip"

@@ -38,7 +38,11 @@ class ZipDataset(torch.utils.data.Dataset):
 def zip_datasets(*datasets: Dataset) -> ZipDataset:
     """A dataset of tuples, one item from each dataset. Loaders give a tuple of aligned batches for it.
 
-    Example:
+    Examples:
+        >>> import torch
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import FixedSizeDataLoader, zip_datasets
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
         >>> pairs = zip_datasets(graphs[:50], graphs[50:])
         >>> left, right = FixedSizeDataLoader(pairs, batch_size=8, shuffle=True).first()
         >>> torch.equal(left.graph_ids, right.graph_ids)

@@ -26,6 +26,15 @@ class GraphStore(ColumnarDataset):
 
     Index, slice, shuffle and split it like any PyG dataset. Each array has the smallest dtype that loses nothing;
     graphs and batches have the dtypes that went in, and are copies. A store on disk is pickled as its paths.
+
+    Examples:
+        >>> import torch
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import GraphStore
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
+        >>> store = GraphStore.from_dataset(graphs)
+        >>> len(store[:80]), torch.equal(store[7].x, graphs[7].x)
+        (80, True)
     """
 
     _shards: tuple[Shard, ...] = ()
@@ -43,7 +52,10 @@ class GraphStore(ColumnarDataset):
 
         A transform runs now, and not again. The store is a copy: later edits to the dataset do not show in it.
 
-        Example:
+        Examples:
+            >>> from torch_geometric.datasets import FakeDataset
+            >>> from fixedbatch import GraphStore
+            >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
             >>> store = GraphStore.from_dataset(graphs)
             >>> len(store[:10])
             10

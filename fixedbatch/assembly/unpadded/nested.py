@@ -35,7 +35,9 @@ def collate(
         follow_batch: As in PyG, for its graphs.
         exclude_keys: Likewise.
 
-    Example:
+    Examples:
+        >>> import torch
+        >>> from fixedbatch import collate
         >>> samples = [{"words": torch.tensor([7, 8])}, {"words": torch.tensor([9])}]
         >>> collate(samples, automatic_padding=True)["words"].lengths
         tensor([2, 1])

@@ -26,6 +26,13 @@ class Padded(NamedTuple):
         values: Samples by the padded shape.
         lengths: Each sample's length in dimension 0, and 0 for a pad slot. Where another dimension varies
             apart from that one, each sample's whole shape: samples by dimensions.
+
+    Examples:
+        >>> import torch
+        >>> from fixedbatch import Padded
+        >>> words = Padded(values=torch.tensor([[7, 8], [9, 0]]), lengths=torch.tensor([2, 1]))
+        >>> words.mask.tolist()
+        [[True, True], [True, False]]
     """
 
     values: Tensor

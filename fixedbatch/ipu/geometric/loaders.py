@@ -139,8 +139,11 @@ class FixedSizeDataLoader(_WholeSteps, PyGFixedSizeDataLoader):
     It pads each `batch_size - 1` graphs to the worst case, and drops a short last step, with one warning that counts
     the graphs. It never drops a pack for being short.
 
-    Example:
-        >>> [int(batch.graphs_mask.sum()) for batch in FixedSizeDataLoader(graphs[:8], 5)]
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import ipu
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
+        >>> [int(batch.graphs_mask.sum()) for batch in ipu.FixedSizeDataLoader(graphs[:10], batch_size=5)]
         [4, 4]
     """
 
@@ -166,6 +169,15 @@ class FixedSizeNeighborLoader(_WholeSteps, PyGFixedSizeNeighborLoader):
 
     It trims to its budget, which by default is the largest of 1,000 samples, and drops a short last step. Each loss
     is warned of once.
+
+    Examples:
+        >>> import torch
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import ipu
+        >>> data = FakeDataset(avg_num_nodes=200, avg_degree=3)[0]
+        >>> loader = ipu.FixedSizeNeighborLoader(data, [5, 5], torch.arange(40), batch_size=16)  # Needs pyg-lib.
+        >>> [int(batch.seeds_mask.sum()) for batch in loader]
+        [16, 16]
     """
 
     _items = "seeds"
@@ -177,7 +189,17 @@ class FixedSizeNeighborLoader(_WholeSteps, PyGFixedSizeNeighborLoader):
 
 
 class FixedSizeClusterLoader(_WholeSteps, PyGFixedSizeClusterLoader):
-    """`fixedbatch.FixedSizeClusterLoader` with Graphcore's defaults: it trims, and drops a short last step."""
+    """`fixedbatch.FixedSizeClusterLoader` with Graphcore's defaults: it trims, and drops a short last step.
+
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from torch_geometric.loader import ClusterData
+        >>> from fixedbatch import ipu
+        >>> data = FakeDataset(avg_num_nodes=200, avg_degree=3)[0]
+        >>> loader = ipu.FixedSizeClusterLoader(ClusterData(data, 8, log=False), batch_size=2)  # Needs pyg-lib.
+        >>> len({batch.x.shape for batch in loader})
+        1
+    """
 
     _items = "clusters"
 

@@ -21,7 +21,18 @@ from .trial import call
 
 @dataclass
 class ModelCheck:
-    """What `check_model` found. Print it."""
+    """What `check_model` found. Print it.
+
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from torch_geometric.nn import GraphSAGE
+        >>> from fixedbatch import FixedSizeDataLoader
+        >>> from fixedbatch.nn import check_model
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
+        >>> found = check_model(GraphSAGE(3, 8, 2), FixedSizeDataLoader(graphs, batch_size=32))
+        >>> found.ok, found.mismatch, found.not_finite, found.dynamic_shape
+        (True, None, None, None)
+    """
 
     batches: int
     #: The largest relative difference of the outputs, the gradients and the buffers.
@@ -59,8 +70,12 @@ def check_model(model: Module, loader: Iterable[BaseData], forward: Forward | No
         loader: A fixed-size loader, or a list of padded batches.
         forward: `forward(model, batch)` calls the model, as for `make_static`. It may return a loss.
 
-    Example:
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
         >>> from torch_geometric.nn import GIN
+        >>> from fixedbatch import FixedSizeDataLoader
+        >>> from fixedbatch.nn import check_model
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
         >>> check_model(GIN(3, 8, 2, norm="batch_norm"), FixedSizeDataLoader(graphs, batch_size=32)).ok
         False
     """

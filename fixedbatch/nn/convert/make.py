@@ -48,8 +48,13 @@ def make_static(
     Raises:
         ValueError: Padding would change the outputs, the gradients or the buffers. It names the layer.
 
-    Example:
+    Examples:
+        >>> import torch
+        >>> from torch_geometric.datasets import FakeDataset
         >>> from torch_geometric.nn import GIN
+        >>> from fixedbatch import FixedSizeDataLoader, unpad
+        >>> from fixedbatch.nn import make_static
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
         >>> model, batch = GIN(3, 8, 2, norm="batch_norm"), next(iter(FixedSizeDataLoader(graphs, batch_size=32)))
         >>> out = make_static(model, batch)(batch.x, batch.edge_index, masks=batch)
         >>> real = unpad(batch)

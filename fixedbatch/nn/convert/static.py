@@ -119,6 +119,19 @@ def use_masks(static: Module, batch: Masks | None) -> Iterator[None]:
     """Within the block, every layer of a static model uses the masks of `batch`.
 
     This is for methods other than `forward`, and for a backward pass that recomputes activations.
+
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from torch_geometric.nn import GIN
+        >>> from fixedbatch import FixedSizeDataLoader
+        >>> from fixedbatch.nn import make_static, use_masks
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
+        >>> batch = FixedSizeDataLoader(graphs, batch_size=8).first()
+        >>> static = make_static(GIN(3, 8, 2, norm="batch_norm"), batch)
+        >>> with use_masks(static, batch):
+        ...     hidden = static.convs[0](batch.x, batch.edge_index)
+        >>> len(hidden) == batch.num_nodes
+        True
     """
     if not is_static(static):
         raise TypeError(f"Expected a model from make_static, but got a {type(static).__name__}.")

@@ -21,10 +21,16 @@ def static_operations(model: Module) -> Module:
     `model` takes, and shares its parameters, buffers, hooks and mode. It knows no masks, so padding counts as it does
     in `model`, and the surplus edges of a search join the last nodes. Where nothing is to change, it is `model`.
 
-    Example:
+    Examples:
+        >>> import torch
+        >>> from torch_geometric.datasets import FakeDataset
         >>> from torch_geometric.nn import MFConv
-        >>> from fixedbatch.nn.shapes import find_dynamic_shape
-        >>> find_dynamic_shape(static_operations(MFConv(3, 4)), graphs[0].x, graphs[0].edge_index) is None
+        >>> from fixedbatch.nn import masked_form, static_operations
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
+        >>> layer, graph = MFConv(3, 4), graphs[0]
+        >>> with masked_form():
+        ...     out = static_operations(layer)(graph.x, graph.edge_index)
+        >>> torch.allclose(out, layer(graph.x, graph.edge_index), atol=1e-4)
         True
     """
     functions, changes = Functions(Searches(), {DENSE_BATCH: to_stated_batch}), {}

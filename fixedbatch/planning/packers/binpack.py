@@ -29,7 +29,8 @@ def pack(sizes: ArrayLike, capacity: ArrayLike, *, max_items: int | None = None,
     Returns:
         One array of item indices for each pack.
 
-    Example:
+    Examples:
+        >>> from fixedbatch.planning import pack
         >>> sorted(sorted(p.tolist()) for p in pack([[6, 1], [5, 2], [4, 3], [5, 2]], (10, 4)))
         [[0, 2], [1, 3]]
     """

@@ -22,8 +22,10 @@ REGISTRY: dict[type, Callable[[list[Any]], object]] = {}
 def register_collate(cls: type, function: Callable[[list[Any]], object]) -> None:
     """Collate each field of class `cls`, or of a subclass, by calling `function` on the list of its values.
 
-    Example:
+    Examples:
+        >>> import torch
         >>> from fractions import Fraction
+        >>> from fixedbatch import collate, register_collate
         >>> register_collate(Fraction, lambda values: torch.tensor([float(value) for value in values]))
         >>> collate([{"p": Fraction(1, 2)}, {"p": Fraction(1, 4)}])
         {'p': tensor([0.5000, 0.2500])}
