@@ -22,7 +22,6 @@ from fixedbatch import (
     SchemaError,
     unpad,
 )
-from fixedbatch.sources.columnar.columns import Columns
 
 from .graphs import graph, in_memory, random_graphs, typed_graphs
 from .laws import assert_same, check_batch, check_epoch, ids_of, order_of, signature
@@ -46,7 +45,7 @@ def test_selections_are_viewed_not_read(source, select, monkeypatch):
     dataset = select(source(GRAPHS))
     graphs = [dataset[index] for index in range(len(dataset))]
     monkeypatch.setattr(InMemoryDataset, "get", None)
-    monkeypatch.setattr(Columns, "graph", None)
+    monkeypatch.setattr(GraphStore, "graphs", None)
     check_epoch(FixedSizeDataLoader(dataset, 5, shuffle=True), graphs)
 
 

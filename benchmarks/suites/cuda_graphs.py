@@ -11,8 +11,8 @@ import torch
 from torch_geometric.loader import DataLoader
 
 from examples.synthetic import Net, squared_error
-from fixedbatch import FixedSizeDataLoader
-from fixedbatch.devices import CudaGraphStep, DevicePrefetcher
+from fixedbatch import FixedSizeDataLoader, GraphStore
+from fixedbatch.devices import CudaGraphStep, DeviceGather, DevicePrefetcher
 
 from ..datasets import collections, in_memory
 from ..timing import print_table, race
@@ -46,11 +46,19 @@ def contenders(graphs: list[Any], device: str, workers: int) -> dict[str, Callab
     def padded() -> DevicePrefetcher:
         return DevicePrefetcher(FixedSizeDataLoader(dataset, PER_BATCH + 1, shuffle=True), device)
 
+    def resident() -> FixedSizeDataLoader:
+        return FixedSizeDataLoader(GraphStore.from_dataset(dataset).to(device), PER_BATCH + 1, shuffle=True)
+
+    gather, train = DeviceGather(resident()), trainer()
     pyg = DataLoader(dataset, PER_BATCH, True, num_workers=workers, persistent_workers=workers > 0, pin_memory=cuda)
     return {
         f"PyG, eager, {workers} workers": partial(epoch, trainer(), pyg),
         "fixedbatch, eager": partial(epoch, trainer(), padded()),
         "fixedbatch, CUDA graph": partial(epoch, CudaGraphStep(trainer(), device), padded()),
+        "fixedbatch, on the device, eager": partial(epoch, trainer(), resident()),
+        "fixedbatch, on the device, gather and step in one CUDA graph": partial(
+            epoch, CudaGraphStep(lambda ids: train(gather(ids)), device), gather
+        ),
     }
 
 

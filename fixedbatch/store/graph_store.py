@@ -6,12 +6,13 @@ import os
 from pathlib import Path
 from typing import Any, Callable, Collection, Iterable, Mapping
 
+import torch
 from torch.utils.data import Dataset
 from torch_geometric.data.data import BaseData
 
 from ..errors import SchemaError
-from ..schema.fields import Schema
-from ..sources.columnar.dataset import ColumnarDataset
+from ..schema.fields import OBJECT, Schema
+from ..sources.columnar.dataset import ColumnarDataset, as_array
 from ..sources.opening import columns_of, open_source
 from ..sources.scan import is_indexed
 from ..sources.source import Settings, key_set
@@ -113,6 +114,29 @@ class GraphStore(ColumnarDataset):
         store._shards = tuple(shards)
         return store
 
+    def to(self, device: torch.device | str | int) -> GraphStore:
+        """Move the graphs to a device, where the fixed-size loaders then gather their batches. Returns the store.
+
+        The arrays keep their narrow dtypes. A selection moves only its own graphs, and leaves its parent alone.
+
+        Example:
+            >>> store = GraphStore.from_dataset(graphs).to("meta")
+            >>> FixedSizeDataLoader(store, batch_size=8).first().x.device
+            device(type='meta')
+        """
+        device = torch.empty(0, device=device).device  # With its index, as tensors name it.
+        if len(self) and any(field.form != OBJECT and field.device != device for field in self.columns.schema.fields):
+            whole = self._indices is None and len(self.columns.parts) == 1
+            columns = self.columns if whole else self.columns.select(as_array(self.indices())).narrowed()
+            self.columns, self._indices = columns.to(device), None
+        return self
+
+    def cpu(self) -> GraphStore:
+        return self.to("cpu")
+
+    def cuda(self, device: torch.device | str | int | None = None) -> GraphStore:
+        return self.to("cuda" if device is None else device)
+
     def verify(self) -> None:
         """Read every file of a store on disk, and raise a `StoreError` that names any that has changed."""
         for shard in self._shards:
@@ -124,11 +148,11 @@ class GraphStore(ColumnarDataset):
         return twin
 
     def __getstate__(self) -> dict[str, object]:
-        return {**self.__dict__, "columns": None if self._shards else self.columns}
+        return {**self.__dict__, "columns": None if self._shards and self.columns.on_disk else self.columns}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         self.__dict__.update(state)
-        if self._shards:
+        if state["columns"] is None:
             for shard in self._shards:
                 shard.check_current()
             self.columns = join(list(self._shards))

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Callable, Collection, List, NamedTuple, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data.data import BaseData
 
 from ...jit import kernel
 from ...planning.plan import NO_IDS, running_total
-from ...schema import paths, pyg
 from ...schema.dtypes import item_size
-from ...schema.fields import CAT, GRAPHS, NUMBER, OBJECT, STACK, Field, Schema
-from ...schema.pyg import Attributes
+from ...schema.fields import CAT, GRAPHS, OBJECT, STACK, Field, Schema
 from .narrow import narrowed, new_column
 from .objects import compacted, entries
 from .widen import ADDRESS, CODE, COUNT, STRIDE, code_of, join_runs
@@ -149,13 +147,13 @@ class Columns:
         """One field's Python objects for some graphs. Containers and arrays are copies."""
         if len(self.parts) == 1:
             return entries([self.parts[0][number]], self.rows(ids))
-        part, local = self._locate(self.rows(ids))
+        part, local = self.locate(self.rows(ids))
         return entries([self.parts[each][number] for each in part.tolist()], local)
 
     def runs(self, number: int, ids: np.ndarray, to: torch.dtype, shifts: bool = False) -> np.ndarray | None:
         """The table from which `join_runs` makes one field in the dtype `to`; `None` if only torch can read it."""
         field, rows = self.schema.fields[number], self.rows(ids)
-        part, local = self._locate(rows)
+        part, local = self.locate(rows)
         span, runs = field.unit * math.prod(field.inner), np.empty((4, len(ids)), dtype=np.int64)
         first, counts = self._steps(field, rows, local)
         runs[COUNT] = counts * span
@@ -173,7 +171,14 @@ class Columns:
             runs[CODE, at] = code_of(column.dtype, to, shifts)
         return runs
 
-    def _locate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def tensor(self, part: int, number: int) -> Tensor:
+        """One column as a tensor, which may be narrower than its field."""
+        field, column = self.schema.fields[number], self.parts[part][number]
+        if isinstance(column, Scattered):
+            return (torch.cat if field.form == CAT else torch.stack)(column.pieces, field.dim)
+        return column.write() if isinstance(column, Deferred) else column
+
+    def locate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's part, and its place there."""
         part = self.part_rows.searchsorted(rows, side="right") - 1
         return part, rows - self.part_rows[part]
@@ -187,13 +192,11 @@ class Columns:
 
     def _gather_by_torch(self, number: int, ids: np.ndarray) -> Tensor:
         field, rows = self.schema.fields[number], self.rows(ids)
-        part, local = self._locate(rows)
+        part, local = self.locate(rows)
         first, counts = (steps * field.unit for steps in self._steps(field, rows, local))
         pieces = []
         for run in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(part)) + 1):
-            column = self.parts[part[run[0]] if len(run) else 0][number]
-            if isinstance(column, Scattered):
-                column = (torch.cat if field.form == CAT else torch.stack)(column.pieces, field.dim)
+            column = self.tensor(part[run[0]] if len(run) else 0, number)
             wanted = np.repeat(first[run] - running_total(counts[run])[:-1], counts[run]) + np.arange(counts[run].sum())
             pieces.append(
                 column.index_select(field.dim, torch.from_numpy(wanted).to(column.device)).to(field.stored_dtype)
@@ -221,30 +224,12 @@ class Columns:
         values = [narrowed(column) if isinstance(column, Tensor) else compacted(column) for column in wide]
         return Columns.of_sizes(self.schema, values, self.sizes())
 
-    def graph(self, index: int, blank: dict[str, object]) -> BaseData:
-        """One graph, which shares no tensor and no container with the columns."""
-        row = int(self.index[index]) if len(self.index) else index
-        part = int(np.searchsorted(self.part_rows, row, side="right")) - 1
-        local = row - int(self.part_rows[part])
-        first, end = [*self.starts[row].tolist(), local], [*self.starts[row + 1].tolist(), local + 1]
-        attributes: Attributes = {store.key: {} for store in self.schema.stores}
-        for field, column in zip(self.schema.fields, self.parts[part]):
-            if field.form == OBJECT:
-                (value,) = entries([column], np.array([local]))
-            elif field.form == NUMBER:
-                number = column[local].to(field.stored_dtype).item()
-                value = np.float64(number) if field.dtype == torch.float64 else number
-            else:
-                low, high = first[field.axis] * field.unit, end[field.axis] * field.unit
-                view = column.narrow(field.dim, low, high - low) if field.form == CAT else column[local]
-                value = view.to(field.device, field.dtype, copy=True)
-            if value is not None:
-                paths.put(attributes[field.store], field.path, value)
-        for store in self.schema.stores:
-            # Where no tensor gives the count, PyG would guess it from the largest index.
-            if store.nodes is not None and (store.stated or store.counted_by not in attributes[store.key]):
-                attributes[store.key]["num_nodes"] = end[store.nodes] - first[store.nodes]
-        return pyg.new_graph(self.schema.data_class, blank, attributes)
+    def to(self, device: torch.device) -> Columns:
+        """The same graphs on a device. Indices and Python numbers stay on the host, where kernels check them."""
+        fields = tuple(f if f.form == OBJECT else replace(f, device=device) for f in self.schema.fields)
+        moved = [f.form in (CAT, STACK) and not f.targets for f in fields]
+        parts = [[c.to(device) if move else c for c, move in zip(part, moved)] for part in self.parts]
+        return Columns(replace(self.schema, fields=fields), parts, self.starts, self.part_rows, self.index)
 
 
 def is_plain(column: object) -> bool:

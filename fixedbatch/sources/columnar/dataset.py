@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from typing import Callable
+from typing import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,9 +12,12 @@ from torch_geometric.data.data import BaseData
 
 from ...schema import pyg
 from .columns import Columns
+from .cutting import cut_columns
 
 
 class ColumnarDataset(Dataset):
+    _indices: Sequence[int] | np.ndarray | None
+
     def __init__(self, columns: Columns, transform: Callable[[BaseData], object] | None = None) -> None:
         super().__init__(transform=transform)
         self.columns = columns
@@ -24,7 +27,11 @@ class ColumnarDataset(Dataset):
         return len(self.columns)
 
     def get(self, idx: int) -> BaseData:
-        return self.columns.graph(int(idx), self._blank)
+        return self.graphs(np.array([int(idx)]))[0]
+
+    def graphs(self, ids: np.ndarray) -> list[BaseData]:
+        """What `get` gives for each of `ids`, more quickly."""
+        return cut_columns(self.columns, ids, self._blank)
 
     def index_select(self, idx: slice | ArrayLike) -> ColumnarDataset:
         """As in PyG, but the selection is an array: a list of millions is large, and forked workers copy it."""
