@@ -20,7 +20,8 @@ from .formats.convert import library_of
 from .objects import ObjectSource
 from .scan import fetch, graphs_of, length_of, progress, scan
 from .source import Axes, Dataset, Reading, Sample, Settings, Source, key_set
-from .views import unwrap, view
+from .transformed import Transformed, samples_of
+from .views import has_transform, unwrap, view
 from .zipped import ZipSource, schemas_of_parts, zipped_parts
 
 
@@ -41,7 +42,7 @@ def open_source(dataset: Dataset, settings: Settings) -> Source:
         if columns is not None:
             return ViewSource(columns, opener)
     calm = all(type(leaf) in (list, tuple, Columns, Collated) for leaf in opener.selection.leaves())
-    return ObjectSource(dataset, settings, calm, opener)
+    return ObjectSource(dataset, settings, calm, opener, samples=opener.transformed)
 
 
 def columns_of(
@@ -52,7 +53,7 @@ def columns_of(
     columns = view(unwrap(dataset), exclude, axes or {}, progress_bar=progress_bar) if count else None
     if columns is not None:
         return columns
-    graphs = list(progress(graphs_of(dataset), count, "Reading", progress_bar))
+    graphs = list(progress(graphs_of(samples_of(dataset)), count, "Reading", progress_bar))
     found = scan(graphs, len(graphs), exclude, progress_bar)
     if found is None:
         raise ValueError("The dataset is empty, so it has no schema to store. Pass at least one graph.")
@@ -65,13 +66,15 @@ class Opener:
     def __init__(self, dataset: Dataset, settings: Settings) -> None:
         self.dataset, self.settings, self.count, self._watch = dataset, settings, length_of(dataset), Watch()
         self.selection = unwrap(dataset, self._watch)
+        self.transformed = Transformed(dataset) if any(map(has_transform, self.selection.leaves())) else None
         self._watch.start()
 
     def __reduce__(self) -> tuple[object, ...]:
         return Opener, (self.dataset, self.settings)
 
     def edited(self) -> bool:
-        return length_of(self.dataset) != self.count or self._watch.changed()
+        outdated = self.transformed is not None and self.transformed.outdated()
+        return length_of(self.dataset) != self.count or self._watch.changed() or outdated
 
     def __call__(self, anyway: bool = False) -> Source | None:
         return open_source(self.dataset, self.settings) if anyway or self.edited() else None
@@ -115,9 +118,13 @@ class SampleSource(Source):
         """Without `exclude`, no view is taken."""
         self.dataset, self._exclude, self.sizes = dataset, exclude, SizeTable.without_axes(length_of(dataset) or 0)
         self.parts = [SampleSource(part, exclude) for part in (exclude is not None and zipped_parts(dataset)) or ()]
-        self._opener = None if exclude is None or type(dataset) in (list, deque) else Opener(dataset, Settings())
-        self.columns = view(self._opener.selection, exclude or (), {}) if self._opener and self.sizes else None
+        viewed = exclude is not None and type(dataset) not in (list, deque)
+        watched = viewed or any(map(has_transform, unwrap(dataset).leaves()))
+        opener = self._opener = Opener(dataset, Settings()) if watched else None
+        self.columns = view(opener.selection, exclude or (), {}) if opener and viewed and self.sizes else None
         self._samples = list(dataset) if type(dataset) is deque else dataset  # A replay buffer moves on meanwhile.
+        if opener and opener.transformed is not None:
+            self._samples = opener.transformed
         leaves = self._opener.selection.leaves() if self._opener else []
         self.examples = [leaf.whole for leaf in leaves if isinstance(leaf, Collated)]
 

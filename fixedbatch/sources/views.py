@@ -48,10 +48,10 @@ def unwrap(dataset: Dataset, watch: Watch | None = None) -> Selection:
         watch = Watch()
     elif type(dataset) in (list, tuple):
         _watch_samples(dataset, watch)
-    if _is_stock(dataset, Subset, "__getitems__"):
+    if is_stock(dataset, Subset, "__getitems__"):
         _watch_attributes(dataset, ("dataset", "indices"), watch)
         return Selection([unwrap(dataset.dataset, watch)], dataset.indices)
-    elif _is_stock(dataset, ConcatDataset):
+    elif is_stock(dataset, ConcatDataset):
         _watch_attributes(dataset, ("datasets",), watch)
         return Selection([unwrap(each, watch) for each in dataset.datasets])
     elif isinstance(dataset, PygDataset):
@@ -60,15 +60,26 @@ def unwrap(dataset: Dataset, watch: Watch | None = None) -> Selection:
         if inside:
             _watch_arrays([inside[1], *pyg.attributes(inside[0]).values()], watch)
         base = ColumnarDataset if isinstance(dataset, ColumnarDataset) else InMemoryDataset
-        if dataset.transform is None and _is_stock(dataset, base, "get", "len", "indices", "__getitems__"):
+        if dataset.transform is None and is_stock(dataset, base, "get", "len", "indices", "__getitems__"):
             if base is ColumnarDataset:
                 return Selection([dataset.columns], dataset.indices())
-            cache = vars(dataset).get("_data_list") or []
-            _watch_attributes(dataset, ("_data_list",), watch)
-            _watch_samples([graph for graph in cache[:: len(cache) // _CACHED + 1] if graph is not None], watch)
+            cache = watch_cache(dataset, watch)
             if inside and dataset.len() > 1 and cache_agrees(*inside, cache):
                 return Selection([Collated(*inside, dataset.len())], dataset.indices())
     return Selection([dataset])
+
+
+def has_transform(dataset: object) -> bool:
+    """Whether its samples are just `transform(get(index))`, as PyG makes them."""
+    return is_stock(dataset, PygDataset, "__getitems__") and getattr(dataset, "transform", None) is not None
+
+
+def watch_cache(dataset: object, watch: Watch) -> list[BaseData | None]:
+    """Watch the graphs that an `InMemoryDataset` has cached, and return them."""
+    cache = vars(dataset).get("_data_list") or []
+    _watch_attributes(dataset, ("_data_list",), watch)
+    _watch_samples([graph for graph in cache[:: len(cache) // _CACHED + 1] if graph is not None], watch)
+    return cache
 
 
 def _watch_attributes(dataset: object, names: Sequence[str], watch: Watch) -> None:
@@ -99,7 +110,7 @@ def _watch_samples(samples: Sequence[object], watch: Watch) -> None:
             watch.containers += pyg.attributes(graph).values() if isinstance(graph, BaseData) else ()
 
 
-def _is_stock(dataset: object, base: type, *methods: str) -> bool:
+def is_stock(dataset: object, base: type, *methods: str) -> bool:
     return isinstance(dataset, base) and all(
         getattr(type(dataset), name, None) is getattr(base, name, None) and name not in vars(dataset)
         for name in ("__getitem__", "__len__", *methods)

@@ -12,6 +12,7 @@ from ..schema.infer import infer
 from ..sources.columnar.columns import Columns
 from ..sources.columnar.reader import Reader
 from ..sources.scan import CHUNK_BYTES, graphs_of, in_chunks, length_of, progress, scan
+from ..sources.transformed import samples_of
 from ..sources.views import unwrap, view
 
 #: Chunks that a stream's schema is worked out from: some 1,400 graphs, unless they are large.
@@ -40,7 +41,7 @@ def _cut(columns: Columns) -> Iterator[Columns]:
 def _read(
     dataset: object, exclude: Collection[str], axes: Mapping[Any, str], schema: Schema | None
 ) -> Iterator[Columns]:
-    chunks = in_chunks(graphs_of(dataset))
+    chunks = in_chunks(graphs_of(samples_of(dataset)))
     first = list(itertools.islice(chunks, _FIRST_CHUNKS))
     found = scan((graph for graphs, _ in first for graph in graphs), None, exclude, False)
     if found is not None:
