@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any, Iterator
 
 import torch
+import torch_geometric.transforms as pyg_transforms
 from torch.utils.data import IterableDataset, Subset
 from torch_geometric.data import Data
+from torch_geometric.data.data import BaseData
 from torch_geometric.loader import DataLoader
 
 from fixedbatch import (
@@ -27,10 +29,13 @@ from fixedbatch.assembly.batch import extents_in
 from .. import kinds
 from ..datasets import collections, in_memory
 from ..timing import epoch, plain_copy, print_table, race, seconds
+from .transforms import with_transform
 
 BATCH_SIZES = (8, 128, 2048)
 #: Graphs in an epoch at each batch size: enough batches that an epoch's start does not decide the figure.
 GRAPHS = {8: 1000, 128: 4000, 2048: 8200}
+#: One that changes a value, and one that changes the edges. Both take any kind of graph.
+TRANSFORMS = (pyg_transforms.Constant(), pyg_transforms.AddSelfLoops("edge_attr"))
 HEADER = ["kind", "source", "batch_size", "workers", *(f"{s.name}: x PyG (x copy)" for s in FixedSizeStrategy), "fill"]
 
 
@@ -42,7 +47,7 @@ class Stream(IterableDataset):
         return iter(self.items)
 
 
-class Transformed(torch.utils.data.Dataset):
+class OwnDataset(torch.utils.data.Dataset):
     """A dataset whose own code runs for each item."""
 
     def __init__(self, items: list[Any]) -> None:
@@ -87,16 +92,18 @@ def sources(items: list[Any], folder: str) -> dict[str, tuple[Any, Any]]:
         "in memory": dataset,
         "subset": subset,
         "list": items,
-        "transform": Transformed(items),
+        "own dataset": OwnDataset(items),
         "iterable": Stream(items),
     }
     store = join(lambda at, field: GraphStore.from_dataset(field))
     disk = join(lambda at, field: GraphStore.write(field, Path(folder, str(at)), progress_bar=False))
-    return {
-        **{name: (source, source) for name, source in same.items()},
-        "store": (store, dataset),
-        "disk": (disk, dataset),
-    }
+    found = {name: (source, source) for name, source in same.items()}
+    found.update(store=(store, dataset), disk=(disk, dataset))
+    for transform in TRANSFORMS if isinstance(items[0], BaseData) else ():
+        theirs, label = with_transform(dataset, transform), type(transform).__name__
+        found[f"in memory, {label}"] = with_transform(dataset, transform), theirs
+        found[f"store, {label}"] = with_transform(store, transform), theirs
+    return found
 
 
 def rows(kind: str, items: list[Any]) -> Iterator[list[Any]]:
@@ -108,7 +115,7 @@ def rows(kind: str, items: list[Any]) -> Iterator[list[Any]]:
         }
         with tempfile.TemporaryDirectory() as folder:
             for name, (ours, theirs) in sources(some, folder).items():
-                for workers in (0, 1) if name in ("in memory", "transform", "disk") else (0,):
+                for workers in (0, 1) if name in ("in memory", "own dataset", "disk") else (0,):
                     common = {
                         "shuffle": name != "iterable",
                         "num_workers": workers,

@@ -1,0 +1,36 @@
+"""Several transforms as one."""
+
+from __future__ import annotations
+
+from typing import Callable, Iterable
+
+from ..assembly.collator import Batch
+
+
+class Compose:
+    """Applies transforms in order. Each is any function from a batch to a batch.
+
+    Example:
+        >>> from fixedbatch.transforms import Compose, DropEdges, MaskFeatures
+        >>> augment = Compose([DropEdges(0.2), MaskFeatures(0.1)])
+        >>> augment(FixedSizeDataLoader(graphs, batch_size=8).first()).num_graphs
+        8
+    """
+
+    def __init__(self, transforms: Iterable[Callable[[Batch], Batch]]) -> None:
+        self.transforms = list(transforms)
+        for transform in self.transforms:
+            if not callable(transform):
+                raise TypeError(f"Compose needs functions from a batch to a batch, but got {transform!r}.")
+
+    @property
+    def torch_only(self) -> bool:
+        return all(getattr(transform, "torch_only", False) for transform in self.transforms)
+
+    def __call__(self, batch: Batch) -> Batch:
+        for transform in self.transforms:
+            batch = transform(batch)
+        return batch
+
+    def __repr__(self) -> str:
+        return f"Compose({self.transforms})"
