@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import statistics
+import threading
 import time
 from typing import Any, Callable, Iterable, Mapping, Sequence
 
 import numpy as np
+import psutil
 
 from fixedbatch.sources.nested.tensors import bytes_of
 
@@ -54,6 +56,27 @@ def plain_copy(loader: Any) -> Callable[[], None]:
             np.copyto(target, piece)
 
     return job
+
+
+class PeakMemory:
+    """Samples this process's private memory, in bytes, while its block runs."""
+
+    def __enter__(self) -> PeakMemory:
+        self.peak, self._done = self.now(), threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._done.set()
+
+    @staticmethod
+    def now() -> int:
+        memory = psutil.Process().memory_info()
+        return memory.rss - memory.shared
+
+    def _watch(self) -> None:
+        while not self._done.wait(0.02):
+            self.peak = max(self.peak, self.now())
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

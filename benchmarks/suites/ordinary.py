@@ -1,4 +1,4 @@
-"""The unpadded, dense and sequence loaders, DGL input, and the replay buffer, each beside its peer."""
+"""The unpadded, dense and sequence loaders, and DGL input, each beside its peer."""
 
 from __future__ import annotations
 
@@ -21,7 +21,6 @@ from ..timing import epoch, print_table, race
 def run(files: list[Path]) -> None:
     name, graphs = next(collections(files))
     print_table(f"{name}: other loaders", ["ours", "peer", "x the peer's speed"], rows(graphs))
-    print_table("A replay update of 32 graphs", ["cache_size", "µs"], replay(graphs[:32]))
 
 
 def ratio(ours: Callable[[], Any], peer: Callable[[], Any]) -> str:
@@ -62,10 +61,3 @@ def rows(graphs: list[Data]) -> Iterator[list[str]]:
     peer = epoch(torch.utils.data.DataLoader(theirs, 127, shuffle=True, collate_fn=dgl.batch))
     yield ["DGL graphs in a GraphStore", "dgl.batch", ratio(epoch(ours), peer)]
     yield ["the same, then to_dgl", "dgl.batch", ratio(lambda: epoch(map(fixedbatch.to_dgl, ours))(), peer)]
-
-
-def replay(graphs: list[Data]) -> Iterator[list[str]]:
-    for size in (1_000, 100_000, 10_000_000):
-        buffer = fixedbatch.ExperienceReplay(size, 32)
-        buffer.update(graphs[:1] * size)
-        yield [f"{size:,}", f"{race({'update': lambda: buffer.update(graphs)})['update'] * 1e6:.1f}"]

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import multiprocessing
 import tempfile
-import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, Iterator
 
-import psutil
 import torch
 from torch.utils.data import ConcatDataset, Subset
 from torch_geometric.data import Data, InMemoryDataset, OnDiskDataset
@@ -19,7 +17,7 @@ from torch_geometric.loader import DataLoader
 from fixedbatch import FixedSizeDataLoader, GraphStore
 
 from ..datasets import collections, in_memory
-from ..timing import epoch, print_table, race, seconds
+from ..timing import PeakMemory, epoch, print_table, race, seconds
 
 GRAPHS, PEER_GRAPHS = 10_000_000, 5_000
 
@@ -78,21 +76,14 @@ def in_ram(store: Any) -> GraphStore:
 
 def read(path: Path) -> tuple[float, float, float, int]:
     torch.set_num_threads(1)
-    process, peak = psutil.Process(), [0]
-
-    def watch() -> None:
-        while True:
-            memory = process.memory_info()
-            peak[0] = max(peak[0], memory.rss - memory.shared)
-            time.sleep(0.02)
-
-    threading.Thread(target=watch, daemon=True).start()
-    start = time.perf_counter()
-    store = GraphStore.open(path)
-    opened = time.perf_counter()
-    loader = FixedSizeDataLoader(store, 128, shuffle=True)
-    batches = iter(loader)
-    next(batches)
-    first = time.perf_counter()
-    epoch(batches)()
-    return opened - start, first - opened, GRAPHS / seconds(epoch(loader)), peak[0]
+    with PeakMemory() as memory:
+        start = time.perf_counter()
+        store = GraphStore.open(path)
+        opened = time.perf_counter()
+        loader = FixedSizeDataLoader(store, 128, shuffle=True)
+        batches = iter(loader)
+        next(batches)
+        first = time.perf_counter()
+        epoch(batches)()
+        rate = GRAPHS / seconds(epoch(loader))
+    return opened - start, first - opened, rate, memory.peak

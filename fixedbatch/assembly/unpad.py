@@ -61,7 +61,7 @@ def as_pyg(batch: Batch, padded: bool) -> Batch:
 
     for key, values in held.items():
         ours = layout.keys.get(key, ())
-        for name in [name for name in values if name not in ours]:
+        for name in [name for name in values if name not in ours and name != "num_nodes"]:
             value = values[name]
             if isinstance(value, Tensor) and value.dim():
                 dim = batch.__cat_dim__(name, value, pyg.stores(batch)[key]) or 0

@@ -185,6 +185,13 @@ class Order:
 
     def _pieces(self, sampler: Any, count: int) -> Iterator[Plan]:
         most = None
+        if (
+            type(sampler) is RandomSampler
+            and not sampler.replacement
+            and 0 < len(sampler) == len(sampler.data_source) <= count
+        ):
+            yield Plan.of_counts(_permutation_of(sampler), [len(sampler)])
+            return
         if self.in_pieces or self.adapts:
             most = (1 if self.grouped else self.like_torch) if self.like_torch else None
             most = most or (_PIECE_BATCHES if self.grouped else _PIECE_GRAPHS)
@@ -216,6 +223,15 @@ class Order:
         rounds = ids[:whole].reshape(-1, size, ranks).transpose(0, 2, 1).reshape(-1)
         counts = [self.like_torch] * (whole // self.like_torch) + [len(part) for part in rest]
         return Plan.of_counts(np.concatenate([rounds, *rest]), counts)
+
+
+def _permutation_of(sampler: RandomSampler) -> np.ndarray:
+    """What torch's sampler draws, from the same random numbers, but with no list of Python integers."""
+    generator = sampler.generator or torch.Generator().manual_seed(int(torch.empty((), dtype=torch.int64).random_()))
+    ids = torch.randperm(len(sampler), generator=generator).numpy()
+    if sampler.generator:  # It ends by drawing another, of which it takes nothing.
+        torch.randperm(len(sampler), generator=generator)
+    return ids
 
 
 def _generator_of(sampler: object) -> torch.Generator | None:

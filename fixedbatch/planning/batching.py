@@ -154,7 +154,7 @@ class Batching:
         if self.strategy is FixedSizeStrategy.PadToMax:
             return len(last)
         room = self.budget.capacity - totals(sizes[last])
-        return len(last) if (sizes <= room).all(axis=1).any() else 0
+        return len(last) if any((some <= room).all(axis=1).any() for some in (sizes[:256], sizes)) else 0
 
     @cached_property
     def _shuffler(self) -> tuple[Shuffler, bool]:

@@ -16,11 +16,15 @@ from .source import Sample, Settings, Source
 
 class BufferSource(ObjectSource):
     def __init__(
-        self, buffer: deque[Sample], settings: Settings, scanned: tuple[AnySchema | None, np.ndarray] | None = None
+        self,
+        buffer: deque[Sample],
+        settings: Settings,
+        scanned: tuple[AnySchema | None, np.ndarray] | None = None,
+        samples: list[Sample] | None = None,
     ) -> None:
         if settings.schema is not None and scanned is None:
             settings = replace(settings, schema=settings.schema.without(settings.exclude)[0])
-        super().__init__(buffer, settings, True, None, scanned)
+        super().__init__(buffer, settings, True, None, scanned, samples)
         self._settings = replace(settings, schema=self.schema or settings.schema)
 
     def refreshed(self) -> Source:
@@ -35,5 +39,5 @@ class BufferSource(ObjectSource):
                 schema, sizes = examine(now[kept:], new, hints, False)
                 if kept and schema == self.schema:
                     sizes = np.concatenate([self.sizes.whole[len(before) - kept :], sizes])
-                    return BufferSource(self.dataset, settings, (self.schema, sizes))
+                    return BufferSource(self.dataset, settings, (self.schema, sizes), now)
         return BufferSource(self.dataset, settings)

@@ -6,6 +6,7 @@ import itertools
 from collections import deque
 from collections.abc import Mapping
 from contextlib import nullcontext
+from functools import partial
 from typing import Callable, Sequence
 
 import numpy as np
@@ -25,6 +26,8 @@ from .source import Dataset, Reading, Sample, Settings, Sizes, Source, Variation
 SAMPLE = 64
 #: Further reads where the dataset draws random numbers.
 _PROBED = 1024
+#: The most graphs whose given sizes are copied.
+_COPIED = 1 << 22
 #: Where a transform changes sizes at random, no graph is expected to exceed this many times its scanned size,
 #: plus a few rows, since chance matters more in a small one.
 HEADROOM, HEADROOM_ROWS = 1.5, 8
@@ -44,16 +47,17 @@ class ObjectSource(Source):
     ) -> None:
         """`samples` gives the same samples as the dataset, more quickly."""
         self.dataset, self.calm, self._reopen, self._resized = dataset, calm, reopen, False
-        self._samples = list(dataset) if isinstance(dataset, (list, deque)) and calm else dataset
-        self._samples = self._samples if samples is None else samples
+        copied = samples is None and calm and isinstance(dataset, (list, deque))
+        self._samples = list(dataset) if copied else dataset if samples is None else samples
         self._exclude = settings.exclude
         with nullcontext() if calm else leaving_files_closed(dataset):
             self.schema, sizes = scanned or self._scan(settings)
+            self.sizes = SizeTable.of(sizes)
             if self.schema is not None and settings.sizes is not None:
-                self.variation, sizes = Variation(exact=False), _given_sizes(settings.sizes, self.schema, len(dataset))
+                self.variation = Variation(exact=False)
+                self.sizes = _given_sizes(settings.sizes, self.schema, len(dataset))
             elif self.schema is not None and not calm and is_indexed(dataset):
                 self.variation = self._probe(self.schema, sizes)
-        self.sizes = SizeTable.of(sizes)
         trusted = calm and self.variation.exact and reopen is not None
         self._reader = reader_for(self.schema, settings.exclude, trusted) if self.schema else None
 
@@ -120,15 +124,21 @@ def with_headroom(sizes: np.ndarray) -> np.ndarray:
     return np.ceil(sizes * HEADROOM).astype(np.int64) + HEADROOM_ROWS
 
 
-def _given_sizes(given: Sizes, schema: AnySchema, count: int) -> np.ndarray:
+def _given_sizes(given: Sizes, schema: AnySchema, count: int) -> SizeTable:
+    """Very many sizes stay where they are, which may be a mapped file, and are checked as they are read."""
     names = [axis.name for axis in schema.axes]
     if isinstance(given, Mapping):
         columns = [np.asarray(next((given[n] for n in axis.names if n in given), [[]])) for axis in schema.axes]
-        if all(column.shape in ((), (count,)) for column in columns):
-            return as_sizes("sizes", np.stack([np.broadcast_to(column, count) for column in columns], axis=1))
-    elif np.shape(given) == (count, len(names)):
-        return as_sizes("sizes", given)
+    else:
+        columns = list(np.asarray(given).T) if np.shape(given) == (count, len(names)) else []
+    if len(columns) == len(names) and all(column.shape in ((), (count,)) for column in columns):
+        table = SizeTable(count, partial(_rows_of, [np.broadcast_to(column, count) for column in columns]))
+        return table if count > _COPIED else SizeTable.of(table.whole)
     raise ValueError(
         f"sizes must give each of the {count} graphs a size on each of {names}.\n"
         f"Pass a dict with those keys, or an array of shape {(count, len(names))}."
     )
+
+
+def _rows_of(columns: Sequence[np.ndarray], ids: np.ndarray) -> np.ndarray:
+    return as_sizes("sizes", np.stack([column[ids] for column in columns], axis=1))
