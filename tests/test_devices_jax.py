@@ -101,3 +101,8 @@ def test_training_compiles_once():
 
 def test_the_example():
     assert_losses_fall(run_example("train_jax"))
+
+
+def test_there_are_as_many_compilations_as_shapes():
+    loader = FixedSizeDataLoader([*random_graphs(100), graph(60, 100), graph(400, 900)], 4, True, max_shapes=3)
+    assert jax_compilations(loader, 3) == len(loader.examples()) == 3

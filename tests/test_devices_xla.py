@@ -92,3 +92,15 @@ def test_the_example():
     output = run_example("train_xla")
     assert_losses_fall(output)
     assert "compilations: 1\n" in output
+
+
+def test_there_are_as_many_compilations_as_shapes():
+    from torch_xla.debug import metrics
+
+    loader = FixedSizeDataLoader([*random_graphs(100), graph(60, 100), graph(400, 900)], 4, True, max_shapes=3)
+    torch_xla.sync(wait=True)
+    metrics.clear_all()
+    for batch in [*loader, *loader]:
+        moved = batch.to(torch_xla.device())
+        assert moved.x[moved.edge_index[0]].sum().cpu().isfinite()
+    assert metrics.metric_data("CompileTime")[0] == len(loader.examples()) == 3

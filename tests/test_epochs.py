@@ -133,16 +133,16 @@ def test_workers_get_the_users_dataset_with_no_file_open(kind, tmp_path):
 
 
 def test_another_threads_random_numbers_are_left_alone():
-    loader, drawn, done = FixedSizeDataLoader(Lazy(numbered(), drop_edges), 6, True), [], threading.Event()
+    loader, drawn, done = (
+        FixedSizeDataLoader(Lazy(numbered(), drop_edges), 6, True, generator=torch.Generator()),
+        [],
+        threading.Event(),
+    )
 
     def draw():
         while not done.wait(0.0002):
             drawn.append((random.random(), float(torch.rand(()))))
 
-    torch.manual_seed(5)
-    random.seed(5)
-    loader.set_epoch(0)
-    list(loader)  # The loader has drawn its seed.
     python, generator = random.Random(), torch.Generator().set_state(torch.get_rng_state())
     python.setstate(random.getstate())
     (thread := threading.Thread(target=draw)).start()

@@ -11,7 +11,7 @@ from ..planning.steps import Step
 from ..sources.columnar.reader import Reader
 from ..sources.examine import AnySchema, Hints, examine, reader_for
 from ..sources.nested.schema import SampleReader
-from ..sources.seeding import seeded
+from ..sources.seeding import seeded, torch_seeded
 from ..sources.source import Reading, Sample, Settings, Source
 from .combine import CombinedBatchingCollater
 from .memory.transport import for_sending
@@ -71,7 +71,7 @@ class PaddedCollator(Collator):
     def _transformed(self, batch: Batch, seed: int) -> Batch:
         transform = self.padding.transform
         assert transform is not None
-        with seeded(derive_seed(seed)):
+        with (torch_seeded if getattr(transform, "torch_only", False) else seeded)(derive_seed(seed)):
             if self.padding.repeats == 1:
                 return transform(batch)
             return CombinedBatchingCollater(lambda one: transform(one[0]), 1)(micro_batches(batch))

@@ -17,10 +17,12 @@ _LEFT_OPEN: dict[int, os.stat_result] = {}
 def leaving_files_closed(dataset: object) -> Iterator[None]:
     """If the block leaves a file open, the dataset gets its earlier attributes back, and so opens it anew."""
     before, watch = _open_files(), deep_watch(dataset, contents=False, longest=1024)
-    yield
-    if _open_files().keys() - before.keys():
-        watch.restore()
-        _LEFT_OPEN.update({number: file for number, file in _open_files().items() if number not in before})
+    try:
+        yield
+    finally:
+        if _open_files().keys() - before.keys():
+            watch.restore()
+            _LEFT_OPEN.update({number: file for number, file in _open_files().items() if number not in before})
 
 
 def unshare_files() -> None:

@@ -25,7 +25,7 @@ class FunctionCollator(Collator):
         self.function, self.single = function, single
 
     def collate(self, source: Source, step: Step) -> Batch:
-        if self.single and source.ordered is None:
+        if self.single and source.ordered is None and hasattr(source.dataset, "__getitems__"):
             return self.function(source.dataset[step.own_ids.tolist()[0]])
         samples = source.fetch(step.own_ids, step.seed)
         return self.function(samples[0] if self.single else samples)
