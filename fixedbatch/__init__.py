@@ -52,6 +52,7 @@ __all__ = [
     "collate",
     "make_exclude_keys",
     "micro_batches",
+    "prepare",
     "register_collate",
     "set_aggregation_dim_size",
     "unpad",
@@ -62,6 +63,7 @@ __all__ = [
 _LAZY = {
     "PyGArgsParser": ".ipu.parser",
     "TrainingStepper": ".ipu.stepper",
+    "prepare": ".porting.prepare",
     "set_aggregation_dim_size": ".ipu.aggregation",
     "to_dgl": ".devices.dgl",
     "to_jraph": ".devices.jax",

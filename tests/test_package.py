@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 #: A module may import its own package and those before it. `nn` and those after it share the last place.
 ORDER = ["errors", "intrinsics", "jit", "schema", "planning", "sources", "store", "sizing", "options", "assembly"]
 ORDER += ["epochs", "loaders"]
-LAST = {"transforms", "nn", "ipu", "devices", "__init__"}
+LAST = {"transforms", "nn", "porting", "ipu", "devices", "__init__"}
 NEEDS = {"jax": "jraph"}
 
 

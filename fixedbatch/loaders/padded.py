@@ -30,7 +30,7 @@ from .counted import CountedRecipe
 from .sampled_budget import Sampled, complete_options
 
 #: What a padded loader takes over from the torch loader inside it.
-_INHERITED = (
+INHERITED = (
     *("num_workers", "pin_memory", "timeout", "worker_init_fn", "multiprocessing_context", "generator"),
     *("prefetch_factor", "persistent_workers"),
 )
@@ -86,7 +86,7 @@ class PaddedLoader(Loader):
             order, size = Order.of_loader(loader, drop_last)
             untyped = SubgraphSource(loader.dataset, loader, None, settings.exclude)
             if not getattr(parent_of(loader), "is_cuda", False):  # Only this process can gather from a GPU.
-                kwargs = {**{name: getattr(loader, name) for name in _INHERITED}, **kwargs}
+                kwargs = {**{name: getattr(loader, name) for name in INHERITED}, **kwargs}
         elif type(loader) in (list, tuple):
             untyped = SubgraphSource(loader, None, None, settings.exclude)
         self.fixed_size_options = complete_options(fixed_size_options, Sampled(loader, untyped, order, size), settings)

@@ -72,7 +72,7 @@ def compare(
     model: Module, forward: Forward, source: BaseData, batch: BaseData, training: bool, own_dtype: bool = False
 ) -> Comparison:
     """Run on `batch` and on the real graphs of `source`, in `float64` unless the model refuses or `own_dtype`."""
-    plain, rows, attempt = _unpadded(source), RealRows(batch), partial(run, model, forward, training=training)
+    plain, rows, attempt = unpadded_with_masks(source), RealRows(batch), partial(run, model, forward, training=training)
     for dtype in (None,) if own_dtype else (torch.float64, None):
         try:
             real = attempt(plain, dtype=dtype)
@@ -105,11 +105,11 @@ def compare(
 
 def draws_indices(model: Module, forward: Forward, batch: BaseData, training: bool) -> bool:
     """Whether the outputs change with the seed, although noise is held constant."""
-    first, second = (run(model, forward, _unpadded(batch), training, None, seed=seed) for seed in (0, 1))
+    first, second = (run(model, forward, unpadded_with_masks(batch), training, None, seed=seed) for seed in (0, 1))
     return _difference(_values(first, "outputs"), _values(second, "outputs")) > 0
 
 
-def _unpadded(batch: BaseData) -> BaseData:
+def unpadded_with_masks(batch: BaseData) -> BaseData:
     """The real graphs, with masks that are all true, for a model that reads them."""
     plain = unpad(batch)
     for role, place, _, _ in layout_of(batch).outputs:

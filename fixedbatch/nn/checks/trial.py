@@ -157,7 +157,7 @@ def values_in(output: object) -> list[Tensor]:
     found: list[Tensor] = []
     seen: set[int] = set()
 
-    def visit(value: object, _: object) -> None:
+    def visit(value: object, _: object) -> object:
         if isinstance(value, Tensor):
             found.append(value if value.layout == torch.strided else value.to_dense())
         elif isinstance(value, (float, np.floating)) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf"):
@@ -165,6 +165,7 @@ def values_in(output: object) -> list[Tensor]:
         elif id(value) not in seen:
             seen.add(id(value))
             walk(_inside(value), visit, whole=_is_graph)
+        return value
 
     walk(output, visit, whole=_is_graph)
     return found

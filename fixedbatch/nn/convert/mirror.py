@@ -63,6 +63,18 @@ def _view(module: Module, children: dict[str, Any], change: Change) -> Module:
     return view
 
 
+def share_new_attributes(model: Module) -> None:
+    """Let the views in a mirror see the attributes that their originals have gained since."""
+    for view in model.modules():
+        original, cls = vars(view).get("_original"), type(view)
+        if original is not None and vars(cls).get("_num_shared") != len(vars(original)):
+            cls._num_shared = len(vars(original))  # type: ignore[attr-defined]
+            for name in vars(original).keys() - _TABLES - {"_compiled_call_impl"}:
+                if not hasattr(cls, name):
+                    setattr(cls, name, _shared(name))
+                    vars(view).pop(name, None)
+
+
 def _item(view: Any, at: int | slice) -> Module:
     """Torch would make a slice an instance of the view's class, which is nothing without an original."""
     chosen = list(view._modules.values())[at]
