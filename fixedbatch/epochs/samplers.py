@@ -16,6 +16,7 @@ from torch.utils.data import Dataset
 from torch_geometric.data.data import BaseData
 
 from .clock import copy_of
+from .proxy import unwrapped
 
 T = TypeVar("T")
 _SHARED = (Dataset, BaseData, torch.nn.Module, type, types.ModuleType, types.FunctionType, types.MethodType)
@@ -39,6 +40,8 @@ def detached(sampler: T, seed: int | None = None) -> T:
 def _copy(value: Any, seed: int | None, memo: dict[int, object], depth: int) -> Any:
     if id(value) in memo:
         return memo[id(value)]
+    if unwrapped(value) is not value:  # A loader's `dataset`, which may pass for a list.
+        return value
     result: Any = value
     if isinstance(value, torch.Generator):
         result = copy_of(value) if seed is None else torch.Generator(value.device).manual_seed(seed)
