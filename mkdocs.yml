@@ -47,6 +47,7 @@ nav:
   - index.md
   - tutorial.md
   - How to:
+      - porting.md
       - migration.md
       - models.md
       - sampling.md

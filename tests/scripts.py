@@ -1,5 +1,7 @@
 """Models and training scripts as PyG's users write them. None knows of padding."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -19,7 +21,34 @@ from torch_geometric.nn import (
     global_mean_pool,
 )
 
+from fixedbatch.assembly.statics import signature
+from fixedbatch.nn import masked_form
+
 from .graphs import CITES, WRITES, random_graphs, typed_graphs
+
+close = partial(torch.testing.assert_close, rtol=1e-9, atol=1e-9)
+
+
+class Tracer:
+    """In place of a compiler: runs the masked form, and notes what one would be compiled for."""
+
+    def __init__(self):
+        self.calls, self.programs = 0, set()
+
+    def __call__(self, module):
+        def run(*args, **kwargs):
+            self.calls += 1
+            self.programs.add((id(module), torch.is_grad_enabled(), repr(signature((args, kwargs), ""))))
+            with masked_form():
+                return module(*args, **kwargs)
+
+        return run
+
+
+def numbered(graphs):
+    for at, each in enumerate(graphs):
+        each.number = torch.tensor([at])
+    return graphs
 
 
 def doubled(graphs):

@@ -10,21 +10,21 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.data import DistributedSampler, WeightedRandomSampler
 from torch_geometric.data import Batch, Data
-from torch_geometric.loader import DataLoader, RandomNodeLoader
+from torch_geometric.loader import DataLoader, LinkNeighborLoader, NeighborLoader, RandomNodeLoader
 from torch_geometric.nn import GraphConv, GraphSAGE, SAGEConv, Sequential, global_mean_pool, to_hetero
 from torch_geometric.transforms import ToUndirected
+from torch_geometric.typing import WITH_PYG_LIB
 from torch_geometric.utils import dropout_edge, to_dense_batch
 
 import fixedbatch
 from fixedbatch import prepare
-from fixedbatch.assembly.statics import signature
-from fixedbatch.nn import masked_form
 
 from . import scripts
-from .graphs import graph, in_memory, random_graphs
-from .scripts import fit
+from .graphs import CITES, graph, in_memory, random_graphs
+from .scripts import Tracer, close, fit, numbered
+from .test_examples import run_example
+from .test_frameworks import torchrun
 
-close = partial(torch.testing.assert_close, rtol=1e-9, atol=1e-9)
 SCRIPTS = {
     "classification": (scripts.Classifier, scripts.classes),
     "regression": (scripts.Regressor, scripts.values),
@@ -33,28 +33,6 @@ SCRIPTS = {
     "typed batch": (scripts.TypedOnBatch, scripts.typed),
 }
 pytestmark = pytest.mark.filterwarnings("error:A call of the model runs unpadded")
-
-
-class Tracer:
-    """In place of a compiler: runs the masked form, and notes what one would be compiled for."""
-
-    def __init__(self):
-        self.calls, self.programs = 0, set()
-
-    def __call__(self, module):
-        def run(*args, **kwargs):
-            self.calls += 1
-            self.programs.add((id(module), torch.is_grad_enabled(), repr(signature((args, kwargs), ""))))
-            with masked_form():
-                return module(*args, **kwargs)
-
-        return run
-
-
-def numbered(graphs):
-    for at, each in enumerate(graphs):
-        each.number = torch.tensor([at])
-    return graphs
 
 
 def both_ways(model, graphs, step=None, **settings):
@@ -427,3 +405,61 @@ def test_misuse_is_named():
     data = next(iter(noted))
     with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
         ported(data.x[:, :2], data.edge_index)
+
+
+def test_ddp_and_lightning(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    run_example("../tests/jobs/prepared", needs=["lightning"], launcher=torchrun(2))
+
+
+def seed_loss(out, batch):
+    out, y = out[: batch.batch_size], batch.y[: batch.batch_size]
+    return F.cross_entropy(out, y), (out.argmax(1) == y).sum()
+
+
+def link_loss(model, batch):
+    scores = model(batch.x, batch.edge_index, batch.edge_label_index)
+    return F.binary_cross_entropy_with_logits(scores, batch.edge_label.double()), scores.sum()
+
+
+def on_seeds(model, batch):
+    return model.embed(batch.x, batch.edge_index)[: batch.batch_size]
+
+
+SAMPLED = {
+    "tensors": (scripts.Labeller, lambda model, b: seed_loss(model(b.x, b.edge_index.to("cpu")), b)),
+    "batch": (partial(Plain, on_seeds), lambda model, b: seed_loss(model(b), b)),
+    "ours": (scripts.Labeller, lambda model, b: seed_loss(model(b.x, b.edge_index), b)),
+    "links": (partial(Plain, link_scores), link_loss),
+    "typed": (
+        lambda: to_hetero(GraphSAGE(3, 3, 2, norm="batch_norm"), (["paper"], [CITES])),
+        lambda model, b: seed_loss(model(b.x_dict, b.edge_index_dict)["paper"], b["paper"]),
+    ),
+}
+
+
+@pytest.mark.skipif(not WITH_PYG_LIB, reason="needs pyg-lib")
+@pytest.mark.parametrize("name", SAMPLED)
+def test_neighbor_sampling(name):
+    (make, step), whole, tracer = SAMPLED[name], graph(600, 4000), Tracer()
+    data, seeds = Data(whole.x.double(), whole.edge_index, y=whole.x.argmax(1)), [torch.arange(150), torch.arange(40)]
+    if name == "typed":
+        data, seeds = (
+            data.to_heterogeneous(node_type_names=["paper"], edge_type_names=[CITES]),
+            [("paper", each) for each in seeds],
+        )
+
+    def loaders(cls):
+        if name == "links":
+            links = {"edge_label_index": whole.edge_index[:, :100], "neg_sampling_ratio": 1.0, "batch_size": 16}
+            return [LinkNeighborLoader(data, [3, 3], shuffle=shuffle, **links) for shuffle in (True, False)]
+        return [cls(data, [4, 3], each, batch_size=32, shuffle=not at) for at, each in enumerate(seeds)]
+
+    twin, plain = make().double(), loaders(NeighborLoader)
+    given = loaders(fixedbatch.FixedSizeNeighborLoader) if name == "ours" else plain
+    model, train, test = prepare(copy.deepcopy(twin), *given, compile=tracer)
+    torch.manual_seed(1)
+    ours = fit(model, lambda: train, [test], step)
+    torch.manual_seed(1)
+    close(ours, fit(twin, lambda: plain[0], plain[1:], step))
+    assert (len(tracer.programs), tracer.calls) == (2, 2 * (len(train) + len(test)))
