@@ -12,7 +12,19 @@ from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-READY = {"README", "serving", "troubleshooting", "tutorial"}
+READY = {
+    "models",
+    "compile",
+    "cuda",
+    "xla",
+    "jax",
+    "ipu",
+    "migration",
+    "README",
+    "serving",
+    "troubleshooting",
+    "tutorial",
+}
 #: Each block of Python, and each comment that names what the blocks after it need, up to the next such comment.
 PARTS = re.compile(
     r"^<!-- needs: (?P<needs>[^\n]*) -->$|^```(?:python|py)\n(?P<code>.*?)^```", re.DOTALL | re.MULTILINE
