@@ -32,8 +32,11 @@ class DeviceGather:
     Args:
         loader: A `FixedSizeDataLoader` of one shape, on a `GraphStore` or an `InMemoryDataset` without a transform.
 
-    Example:
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import FixedSizeDataLoader, GraphStore
         >>> from fixedbatch.devices import CudaGraphStep, DeviceGather
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
         >>> gather = DeviceGather(FixedSizeDataLoader(GraphStore.from_dataset(graphs), batch_size=8))
         >>> count = CudaGraphStep(lambda ids: gather(ids).graphs_mask.sum(), "cpu")
         >>> int(sum(map(count, gather)))

@@ -119,7 +119,10 @@ class GraphStore(ColumnarDataset):
 
         The arrays keep their narrow dtypes. A selection moves only its own graphs, and leaves its parent alone.
 
-        Example:
+        Examples:
+            >>> from torch_geometric.datasets import FakeDataset
+            >>> from fixedbatch import FixedSizeDataLoader, GraphStore
+            >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
             >>> store = GraphStore.from_dataset(graphs).to("meta")
             >>> FixedSizeDataLoader(store, batch_size=8).first().x.device
             device(type='meta')

@@ -10,8 +10,11 @@ from ..assembly.collator import Batch
 class Compose:
     """Applies transforms in order. Each is any function from a batch to a batch.
 
-    Example:
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import FixedSizeDataLoader
         >>> from fixedbatch.transforms import Compose, DropEdges, MaskFeatures
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
         >>> augment = Compose([DropEdges(0.2), MaskFeatures(0.1)])
         >>> augment(FixedSizeDataLoader(graphs, batch_size=8).first()).num_graphs
         8

@@ -35,8 +35,11 @@ class DropEdges(BatchTransform):
         p: The chance that an edge is dropped.
         edge_types: In a heterogeneous batch, the types to drop from. By default it is all.
 
-    Example:
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import FixedSizeDataLoader, unpad
         >>> from fixedbatch.transforms import DropEdges
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
         >>> batch = DropEdges(1.0)(FixedSizeDataLoader(graphs, batch_size=8).first())
         >>> unpad(batch).num_edges
         0

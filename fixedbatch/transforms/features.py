@@ -27,8 +27,11 @@ class RandomJitter(BatchTransform):
         translate: One number, or one for each dimension.
         keys: What to move. By default it is the positions.
 
-    Example:
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import FixedSizeDataLoader
         >>> from fixedbatch.transforms import RandomJitter
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
         >>> batch = FixedSizeDataLoader(graphs, batch_size=8).first()
         >>> bool((RandomJitter(0.1, keys=["x"])(batch).x - batch.x).abs().max() <= 0.1001)
         True
@@ -72,8 +75,11 @@ class MaskFeatures(BatchTransform):
         fill_value: What takes their place.
         keys: The attributes to mask, in every type that has them.
 
-    Example:
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import FixedSizeDataLoader
         >>> from fixedbatch.transforms import MaskFeatures
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
         >>> batch = MaskFeatures(1.0)(FixedSizeDataLoader(graphs, batch_size=8).first())
         >>> bool(batch.x.any())
         False

@@ -35,8 +35,12 @@ class RandomRotate(BatchTransform):
         tensors: Further keys that hold matrices which turn as stress does.
         fixed: Keys to leave alone, whatever their name.
 
-    Example:
+    Examples:
+        >>> import torch
+        >>> from torch_geometric.datasets import FakeDataset
+        >>> from fixedbatch import FixedSizeDataLoader
         >>> from fixedbatch.transforms import RandomRotate
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
         >>> batch = FixedSizeDataLoader(graphs, batch_size=8).first()
         >>> torch.allclose(RandomRotate(vectors=["x"])(batch).x.norm(dim=1), batch.x.norm(dim=1))
         True
