@@ -50,6 +50,7 @@ nav:
       - porting.md
       - migration.md
       - models.md
+      - transforms.md
       - sampling.md
       - scaling.md
       - serving.md
@@ -57,6 +58,7 @@ nav:
   - Compilers and devices:
       - compile.md
       - cuda.md
+      - device.md
       - xla.md
       - jax.md
       - ipu.md

@@ -10,25 +10,12 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+import fixedbatch
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-READY = {
-    "models",
-    "compile",
-    "cuda",
-    "xla",
-    "jax",
-    "ipu",
-    "migration",
-    "README",
-    "serving",
-    "troubleshooting",
-    "tutorial",
-}
 #: Each block of Python, and each comment that names what the blocks after it need, up to the next such comment.
-PARTS = re.compile(
-    r"^<!-- needs: (?P<needs>[^\n]*) -->$|^```(?:python|py)\n(?P<code>.*?)^```", re.DOTALL | re.MULTILINE
-)
+PARTS = re.compile(r"^<!-- needs: (?P<needs>[^\n]*) -->$|^```python\n(?P<code>.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 def installed(requirement):
@@ -79,7 +66,7 @@ def test_a_page_gets_nothing_from_the_tests_or_from_another_page(paste):
     assert not succeeded and "line 7" in output and "NameError" in output
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page.stem in READY], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_runs_as_pasted(page, paste):
     program, lacking = program_of(page.read_text(encoding="utf-8"))
     if lacking and not program:
@@ -91,3 +78,30 @@ def test_a_page_runs_as_pasted(page, paste):
 def test_the_docstrings_examples_run_as_pasted(paste):
     succeeded, output = paste((ROOT / "tests" / "jobs" / "docstrings.py").read_text(encoding="utf-8"))
     assert succeeded, output
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def broken_links(page):
+    links = re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", page.read_text(encoding="utf-8"))
+    targets = [(page.parent / file if file else page, anchor) for file, anchor in links]
+    return [(file, anchor) for file, anchor in targets if not file.exists() or (anchor and anchor not in anchors(file))]
+
+
+def test_a_link_to_a_missing_page_or_heading_is_found(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("# A `title`\n[1](#a-title) [2](page.md#a-title) [3](page.md#other) [4](none.md)")
+    assert broken_links(page) == [(page, "other"), (tmp_path / "none.md", "")]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_of_a_page_lead_somewhere(page):
+    assert broken_links(page) == []
+
+
+def test_the_api_page_lists_every_public_name():
+    text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    assert [name for name in fixedbatch.__all__ if f"`{name}`" not in text] == [], "Run `make docs`."

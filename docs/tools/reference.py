@@ -32,8 +32,6 @@ def public_names() -> dict[str, griffe.Object]:
     """Each public name, as it is imported, with its definition."""
     package, names = griffe.load("fixedbatch", search_paths=[ROOT]), {}
     for path in MODULES:
-        if not ROOT.joinpath(*path.split(".")).is_dir():
-            continue
         module = package.modules_collection[path]
         lazy = ast.literal_eval(str(module["_LAZY"].value)) if "_LAZY" in module.members else {}
         for name in sorted({*module.exports, *lazy}, key=str.lower):

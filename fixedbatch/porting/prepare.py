@@ -50,8 +50,11 @@ def prepare(
     Raises:
         ValueError: Padding would change what the model computes. It names the layer.
 
-    Example:
+    Examples:
+        >>> from torch_geometric.datasets import FakeDataset
         >>> from torch_geometric.nn import GCN
+        >>> from fixedbatch import DataLoader, prepare
+        >>> graphs = FakeDataset(100, avg_num_nodes=12, avg_degree=2, num_channels=3)
         >>> model, loader = prepare(GCN(3, 8, 2), DataLoader(graphs, batch_size=32, shuffle=True))
         >>> [len(model(data.x, data.edge_index)) == data.num_nodes for data in loader]
         [True, True, True, True]
