@@ -52,13 +52,13 @@ def _tally(x: Tensor, keep: Tensor, by_hand: bool) -> Tally:
 
 
 def batch_norm(
-    layer: Any, unmasked: Callable[[Tensor], Tensor], x: Tensor, mask: Tensor, dim: int, tallies: dict[object, Tally]
+    layer: Any, unmasked: Callable[[Tensor], Tensor], x: Tensor, mask: Tensor, dim: int, tallies: dict[object, Any]
 ) -> Tensor:
     """What `unmasked`, the forward of the torch batch norm `layer`, gives for the real rows along `dim`.
 
     The other rows are finite, and pass on no gradient. `tallies` is shared by the norms of one forward pass.
     """
-    keep, rows = spread(mask, x, dim), rows_to_slice(mask)
+    keep, rows = spread(mask, x, dim), rows_to_slice(mask, tallies)
     if rows is not None and rows > 1 and mask.dim() == 1:
         return refilled(unmasked(x.narrow(dim, 0, rows)), len(mask), dim)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Iterator
+from typing import Any, Iterator
 
 import torch
 from torch import Tensor
@@ -46,12 +46,14 @@ def may_slice(like: Tensor) -> bool:
     return is_eager(like) and like.device.type == "cpu" and not _FORCED.get()
 
 
-def rows_to_slice(mask: Tensor) -> int | None:
-    """The number of real rows, if they come first and a layer may slice them off."""
+def rows_to_slice(mask: Tensor, known: dict[object, Any]) -> int | None:
+    """The number of real rows, if they come first and a layer may slice them off. `known` lasts for one call."""
     if not may_slice(mask):
         return None
-    count = int(mask.count_nonzero())
-    return count if mask[:count].all() else None
+    if id(mask) not in known:
+        count = int(mask.count_nonzero())
+        known[id(mask)] = count if mask[:count].all() else None, mask  # Holding it keeps its id from being reused.
+    return known[id(mask)][0]
 
 
 def refilled(real: Tensor, length: int, dim: int) -> Tensor:

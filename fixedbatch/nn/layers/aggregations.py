@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Module
+from torch_geometric.nn import MeanAggregation, SumAggregation
 
 from ..losses import masked_mean
 from ..masks import numbers, refilled, rows_to_slice, spread, zeroed
@@ -37,7 +38,7 @@ class Grouped(Converted):
         if found[0].mask != NODES:
             return out
         mask, dim = self._mask(out, found[0])
-        rows = rows_to_slice(mask)
+        rows = rows_to_slice(mask, self._call().tallies)
         if rows is None:
             return zeroed(out, spread(mask, out, dim))
         return refilled(out.narrow(dim, 0, rows), len(mask), dim)
@@ -57,6 +58,13 @@ class Spilled(Grouped):
         size = real.size(0)
         if named["dim_size"] != size:
             raise self._misfit(named["dim_size"], found[0])
+        rows = (
+            rows_to_slice(real, self._call().tallies) if isinstance(self, (SumAggregation, MeanAggregation)) else None
+        )
+        if rows is not None:  # Their gradients do not depend on their result, so that can be cleared in place.
+            out = super(Grouped, self).forward(x, index, **named)
+            out.detach().narrow(found[0].dim, rows, size - rows).zero_()
+            return out
         spilled = torch.where(real[index], index, size)
         out = super(Grouped, self).forward(x, spilled, dim_size=size + 1, dim=found[0].dim)
         return out.narrow(found[0].dim, 0, size).contiguous()

@@ -11,7 +11,6 @@ from torch.utils._mode_utils import no_dispatch
 from torch_geometric.data.data import BaseData
 
 from ...schema.axes import StoreKey
-from ..batch_norm import Tally
 from ..masks import is_compiling
 
 #: A padded batch, or a dict of its masks.
@@ -121,7 +120,7 @@ class Call:
         #: Masks that a layer leaves for the function or method that it is about to call.
         self.pending: list[Tensor] = []
         #: What layers derive from the masks alone, for the next to use.
-        self.tallies: dict[object, Tally] = {}
+        self.tallies: dict[object, Any] = {}
         self.tags: list[tuple[Tensor, Tag]] = []
         if batch is not None and settings.ruled:
             for store, name, index in settings.indices:
