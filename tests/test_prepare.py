@@ -394,6 +394,7 @@ def test_misuse_is_named():
         ((model, iter(loader)), {}, "for a loader"),
         ((model, noted), {}, "prepared already"),
         ((model, DataLoader([(each, 1) for each in graphs], 8)), {}, "nested"),
+        ((model, fixedbatch.DataListLoader(graphs, 8)), {}, "yields lists"),
         ((model, DataLoader([], 8)), {}, "no graphs"),
         ((model, fixedbatch.FixedSizeDataLoader(graphs, 8, batch_transform=copy.copy)), {}, "batch_transform="),
         ((nn.DataParallel(model), loader), {}, "Prepare it first"),
@@ -405,6 +406,19 @@ def test_misuse_is_named():
     data = next(iter(noted))
     with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
         ported(data.x[:, :2], data.edge_index)
+    with pytest.raises(ZeroDivisionError):
+        prepare(model, loader, compile=lambda module: 1 / 0)[0](data.x, data.edge_index)
+
+
+def test_compiling_before_or_after_the_line_is_refused():
+    pytest.importorskip("torch", minversion="2.9")
+    model, plain = scripts.Labeller(), DataLoader(random_graphs(30), 8)
+    with pytest.raises(TypeError, match="compiled already"):
+        prepare(torch.compile(model, backend="eager"), plain)
+    model, loader = prepare(model, plain)
+    data = next(iter(loader))
+    with pytest.raises(RuntimeError, match="Pass compile=True"):
+        torch.compile(model, backend="eager")(data.x, data.edge_index)
 
 
 def test_ddp_and_lightning(monkeypatch):

@@ -19,6 +19,7 @@ from ..epochs.proxy import unwrapped
 from ..loaders.base import Loader
 from ..loaders.fixed import FixedSizeDataLoader
 from ..loaders.frameworks import Collate
+from ..loaders.lists import DataListLoader
 from ..loaders.padded import INHERITED, PaddedLoader
 from ..loaders.plain import DataLoader
 from ..planning.budget import Budget
@@ -76,6 +77,8 @@ def _check(loader: Any) -> None:
         )
     if isinstance(loader, _Noting):
         raise ValueError("This loader has been prepared already.\nPass the original, which can serve any model.")
+    if isinstance(loader, (DataListLoader, torch_geometric.loader.DataListLoader)):
+        raise TypeError("A DataListLoader yields lists, which cannot be padded.\nPass a DataLoader.")
     for name in ("options", "batch_transform") if isinstance(loader, Loader) else ():
         if getattr(loader, name, None) is not None:
             raise ValueError(

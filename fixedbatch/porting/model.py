@@ -6,24 +6,21 @@ import copy
 import warnings
 from typing import Any, Callable, Hashable
 
-import torch
+import torch._dynamo
 from torch.nn import Module
 from torch.nn.parameter import is_lazy
 
 from ..nn.convert.catalog import Refusal
+from ..nn.masks import is_compiling
 from .alias import alias
 from .arguments import Arguments
 from .matching import origin_of, signatures
 from .program import Program, Settings
-from .results import Uncut
+from .results import Unpadded
 from .shapes import Shapes
 
 #: The most programs for calls of one kind. More would mean that some argument changes with every call.
 _MOST_PROGRAMS = 8
-
-
-class Unpadded(Exception):
-    """Why a call runs the original model on its arguments as they are, which is right but not static."""
 
 
 class Dispatcher:
@@ -34,11 +31,13 @@ class Dispatcher:
         self._programs: dict[Hashable, list[Program]] = {}
         #: By kind of call, why no further program is tried.
         self._failures: dict[Hashable, str] = {}
-        self._layers = list(model.modules())
+        self._tables, self._layers = _layers_of(model)
         self._lazy = any(map(is_lazy, [*model.parameters(), *model.buffers()]))
         self._warned = settings.compile is None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            _refuse_to_be_compiled()
         if self._lazy:  # Its first call gives the parameters their shapes.
             self._lazy = False
             return self.model.forward(*args, **kwargs)
@@ -46,7 +45,7 @@ class Dispatcher:
         try:
             program, real, rows = self._find(arguments)
             return program(arguments, real, rows)
-        except (Unpadded, Uncut) as reason:
+        except Unpadded as reason:
             if not self._warned:
                 self._warned = True
                 message = f"A call of the model runs unpadded and uncompiled, since {reason}. Its result is right."
@@ -62,9 +61,8 @@ class Dispatcher:
                 self._failures.clear()
 
     def _find(self, arguments: Arguments) -> tuple[Program, list[int], list[int]]:
-        layers = list(self.model.modules())
-        if layers != self._layers:
-            self._layers, self._programs, self._failures = layers, {}, {}
+        if self._tables != self._layers:  # The script has replaced or added a layer.
+            (self._tables, self._layers), self._programs, self._failures = _layers_of(self.model), {}, {}
         programs = self._programs.setdefault(arguments.kind, [])
         found = ((program, program.signature.measure(arguments)) for program in programs)
         program, real = next((each for each in found if each[1]), (None, None))
@@ -95,11 +93,27 @@ class Dispatcher:
                     return Program(self.model, signature, arguments, origin, self.shapes, self.settings)
                 except Exception as error:
                     failures.append(error)
-        failure = failures[0] if failures else Uncut("no argument has a row for each node")
+        failure = failures[0] if failures else Unpadded("no argument has a row for each node")
         if isinstance(failure, Refusal) and failure.__cause__ is None:
             raise failure
-        self._failures[arguments.kind] = str(failure) if isinstance(failure, Uncut) else f"padding raises {failure!r}"
+        self._failures[arguments.kind] = (
+            str(failure) if isinstance(failure, Unpadded) else f"padding raises {failure!r}"
+        )
         raise Unpadded(self._failures[arguments.kind])
+
+
+def _layers_of(model: Module) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """Each layer's table of its children, and a copy of each."""
+    tables = [layer._modules for layer in model.modules()]
+    return tables, [table.copy() for table in tables]
+
+
+@torch._dynamo.disable
+def _refuse_to_be_compiled() -> None:
+    raise RuntimeError(
+        "A prepared model takes batches of any size, so it cannot be compiled or exported from outside.\n"
+        "Pass compile=True to prepare instead, or export the result of make_static."
+    )
 
 
 class Prepared:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from operator import le
 from types import FunctionType
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 import torch._dynamo
 from torch.nn import Module
@@ -17,13 +18,13 @@ from ..nn.checks.compare import unpadded_with_masks
 from ..nn.checks.trial import run
 from ..nn.convert.catalog import Keep
 from ..nn.convert.make import make_static
-from ..nn.convert.mirror import share_new_attributes
+from ..nn.convert.mirror import Sharing
 from ..nn.stretch import stretch
 from ..planning.shapes import MAX_SHAPES
 from ..schema.fields import GRAPHS
 from .arguments import Arguments
 from .matching import Origin
-from .results import Cuts, Results, attributes_of, cut, find_cuts, observed
+from .results import Cuts, Results, Unpadded, attributes_of, cut, find_cuts, observed
 from .shapes import Shapes
 from .signature import Signature
 
@@ -38,6 +39,12 @@ class Settings:
     compile: Compiler | None
     keep: Keep
     check: bool
+
+
+class _Learnt(NamedTuple):
+    cuts: Cuts
+    #: The attributes that a call assigns, by layer and name.
+    kept: list[tuple[str, str]]
 
 
 class Program:
@@ -55,8 +62,8 @@ class Program:
         self._scales = [1.0] * len(signature.spans)
         #: Whether it has trained on a batch of a loader in order.
         self._widened = False
-        #: By mode: the cuts, and the attributes that a call assigns.
-        self._learnt: dict[bool, tuple[Cuts, list[tuple[str, str]]]] = {}
+        #: By mode, how to cut its results, or why that cannot be done.
+        self._learnt: dict[bool, _Learnt | str] = {}
         real = signature.measure(arguments)
         assert real is not None
         self.make_room(real, origin)
@@ -64,9 +71,12 @@ class Program:
         self._static = make_static(
             model, example, _Replay(signature, arguments), keep=settings.keep, check=settings.check
         )
-        self._learn(arguments, real)
+        self._sharing, self._compile = Sharing(self._static), settings.compile
+
+    @cached_property
+    def _run(self) -> Callable[..., Any]:
         entry = _entry(self._static)
-        self._run = _with_static_shapes(settings.compile(entry)) if settings.compile else entry
+        return _with_static_shapes(self._compile(entry)) if self._compile else entry
 
     def make_room(self, real: list[int], origin: Origin) -> None:
         """For an axis on which the script has made more rows than its batch had."""
@@ -84,8 +94,10 @@ class Program:
         return None
 
     def __call__(self, arguments: Arguments, real: list[int], rows: list[int]) -> Any:
-        share_new_attributes(self._static)
-        cuts, kept = self._learnt.get(self.model.training) or self._learn(arguments, real)
+        self._sharing.update()
+        learnt = self._learnt.get(self.model.training) or self._learn(arguments, real)
+        if isinstance(learnt, str):
+            raise Unpadded(learnt)
         leaves, masks = self.signature.pad(arguments, real, rows)
         args, kwargs, graphs = arguments.replaced(leaves, masks, rows[GRAPHS], padded=True)
         by_store: dict[Any, Any] = {**masks.pop(None), **masks}
@@ -95,9 +107,9 @@ class Program:
             elif place and place.field.store is None:
                 by_store[place.field.name] = leaf
         results = observed(
-            lambda: self._run(by_store, *args, **kwargs), graphs, lambda: attributes_of(self._static, kept)
+            lambda: self._run(by_store, *args, **kwargs), graphs, lambda: attributes_of(self._static, learnt.kept)
         )
-        return cut(results, cuts, real, rows).deliver(self.model, arguments.graphs)
+        return cut(results, learnt.cuts, real, rows).deliver(self.model, arguments.graphs)
 
     def _capacity(self, shape: dict[Any, int]) -> list[int]:
         spans = zip(self.signature.spans, self._scales)
@@ -108,18 +120,18 @@ class Program:
         per_graph = self._capacity({**self._shapes.per_graph, None: 0})[:-1]
         return self.signature.example(arguments, real, self.signature.rows(top), per_graph)
 
-    def _learn(self, arguments: Arguments, real: list[int]) -> tuple[Cuts, list[tuple[str, str]]]:
+    def _learn(self, arguments: Arguments, real: list[int]) -> _Learnt | str:
         """Find which dimensions of the results are padded, in the present mode."""
-        example, replay, training = (
-            self._example(arguments, real),
-            _Replay(self.signature, arguments),
-            self.model.training,
-        )
+        example, replay = self._example(arguments, real), _Replay(self.signature, arguments)
+        training = self.model.training
         stretched, lengths = stretch(example, {size for each in self.model.parameters() for size in each.shape})
         found = []
         for batch in (stretched, unpadded_with_masks(example)):
             run(self._static, lambda model, batch: found.append(replay(model, batch)), batch, training, None)
-        self._learnt[training] = find_cuts(found[0], found[1], list(lengths), real), list(found[0].kept)
+        try:
+            self._learnt[training] = _Learnt(find_cuts(found[0], found[1], list(lengths), real), list(found[0].kept))
+        except Unpadded as reason:
+            self._learnt[training] = str(reason)
         return self._learnt[training]
 
 

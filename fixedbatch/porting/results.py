@@ -13,12 +13,12 @@ from ..sources.nested.tensors import tensors_of
 from ..sources.nested.walk import walk
 from .arguments import is_graph
 
-#: By the name of a tensor, each padded dimension with its axis and the rows for each step along that.
-Cuts = Dict[Optional[str], Sequence[Tuple[int, int, int]]]
+#: By a tensor's name and number of dimensions, each padded one with its axis and the rows for each step along that.
+Cuts = Dict[Tuple[Optional[str], int], Sequence[Tuple[int, int, int]]]
 
 
-class Uncut(Exception):
-    """Why the real part of a result cannot be told from its shape."""
+class Unpadded(Exception):
+    """Why a call runs the original model on its arguments as they are, which is right but not static."""
 
 
 class _Given:
@@ -38,16 +38,20 @@ class Results(NamedTuple):
             setattr(model.get_submodule(layer), name, value)
         for (store, name), value in self.assigned.items():
             (graphs[0] if store is None else graphs[0][store])[name] = value
-        return walk(self.output, lambda leaf, _: graphs[0] if leaf is _Given else leaf) if graphs else self.output
+        return _swapped(self.output, _Given, graphs[0]) if graphs else self.output
 
 
 def observed(call: Callable[[], object], graphs: Sequence[BaseData], state: Callable[[], dict[Any, object]]) -> Results:
     """`state` gives the attributes of the model's layers, or those of them that the call is known to assign."""
     before, held = state(), _held(graphs)
-    output = walk(call(), lambda leaf, _: _Given if graphs and leaf is graphs[0] else leaf, whole=is_graph)
+    output = _swapped(call(), graphs[0], _Given) if graphs else call()
     kept = {key: value for key, value in state().items() if value is not before.get(key) and _is_computed(value)}
     assigned = {key: value for key, value in _held(graphs).items() if value is not held.get(key)}
     return Results(output, dict(sorted(kept.items(), key=lambda item: item[0])), assigned)
+
+
+def _swapped(value: object, old: object, new: object) -> object:
+    return walk(value, lambda leaf, _: new if leaf is old else leaf, whole=is_graph)
 
 
 def _is_computed(value: object) -> bool:
@@ -79,14 +83,14 @@ def find_cuts(padded: Results, plain: Results, lengths: Sequence[int], real: Seq
     """From a run in which the axes' `lengths` are different primes, and one without padding."""
     ours, theirs = _leaves(padded), _leaves(plain)
     if ours.keys() != theirs.keys():
-        raise Uncut("the number of its results follows the number of rows")
+        raise Unpadded("the number of its results follows the number of rows")
     cuts: Cuts = {}
     for name, leaf in ours.items():
         if isinstance(leaf, Tensor):
             sizes = [(dim, *pair) for dim, pair in enumerate(zip(leaf.shape, theirs[name].shape)) if pair[0] != pair[1]]
-            cuts[name] = [(dim, *_axis(size, wanted, lengths, real)) for dim, size, wanted in sizes]
+            cuts[name, leaf.dim()] = [(dim, *_axis(size, wanted, lengths, real)) for dim, size, wanted in sizes]
         elif not (leaf is None or leaf is _Given or isinstance(leaf, (float, str)) or _same_number(leaf, theirs[name])):
-            raise Uncut(f"it returns a {type(leaf).__name__}, from which the padding cannot be cut")
+            raise Unpadded(f"it returns a {type(leaf).__name__}, from which the padding cannot be cut")
     return cuts
 
 
@@ -98,14 +102,14 @@ def _axis(size: int, wanted: int, lengths: Sequence[int], real: Sequence[int]) -
     for axis, (length, rows) in enumerate(zip(lengths, real)):
         if size % length == 0 and size // length * rows == wanted:
             return axis, size // length
-    raise Uncut("it returns a tensor whose rows are not the batch's nodes, edges or graphs")
+    raise Unpadded("it returns a tensor whose rows are not the batch's nodes, edges or graphs")
 
 
 def cut(results: Results, cuts: Cuts, real: Sequence[int], rows: Sequence[int]) -> Results:
     def real_rows(leaf: Any, name: str | None) -> object:
         if not isinstance(leaf, Tensor):
             return leaf
-        dims = cuts.get(name)
+        dims = cuts.get((name, leaf.dim()))
         if dims is None or any(leaf.size(dim) != rows[axis] * unit for dim, axis, unit in dims):
             raise RuntimeError(
                 "The model returns other tensors than at its first call, so their padding cannot be cut off.\n"

@@ -54,14 +54,18 @@ class Signature:
 
     def measure(self, arguments: Arguments) -> list[int] | None:
         """The real rows of a call, or `None` if its leaves do not run along these axes."""
-        leaves, counts = arguments.leaves, {}
+        placed = [(place, leaf) for place, leaf in zip(self.places, arguments.leaves) if place]
+        found = [_rows(place, leaf) for place, leaf in placed]
         if arguments.num_graphs is not None:
-            counts[GRAPHS] = arguments.num_graphs
-        for place, leaf in zip(self.places, leaves):
-            for axis, count in _rows(place, leaf, bool(arguments.graphs)) if place else ():
-                if count < 0 or counts.setdefault(axis, count) != count:
-                    return None
-        if any(leaves[at] != number for at, number in self.numbers):
+            found.append((GRAPHS, arguments.num_graphs))
+        elif not any(place.role != VALUE and axis == GRAPHS for (place, _), (axis, _) in zip(placed, found)):
+            # Nothing states how many graphs there are, so they are counted as the model would.
+            slots = [leaf for place, leaf in placed if place.role == ASSIGNMENT and leaf.numel()]
+            found += [(GRAPHS, max(int(each.max()) for each in slots) + 1)] if slots else []
+        counts = dict(found)
+        if any(count < 0 or counts[axis] != count for axis, count in found):
+            return None
+        if any(arguments.leaves[at] != number for at, number in self.numbers):
             return None
         return [*(counts[at] for at in range(len(self.spans))), counts.get(GRAPHS, 1)]
 
@@ -131,17 +135,15 @@ class Signature:
         return layout
 
 
-def _rows(place: Place, leaf: Any, in_batch: bool) -> list[tuple[int, int]]:
-    """The rows that a leaf says its axes have; -1 if it has another shape than its field."""
+def _rows(place: Place, leaf: Any) -> tuple[int, int]:
+    """An axis, and the rows that a leaf says it has; -1 if the leaf has another shape than its field."""
     role, field = place
     if role == COUNT:
-        return [(field.axis, leaf)]
+        return field.axis, leaf
     if role == POINTER:
-        return [(GRAPHS, len(leaf) - 1)]
+        return GRAPHS, len(leaf) - 1
     count = leaf.size(field.dim) // field.unit
-    found = [(field.axis, count if leaf.shape == field.shape(count) else -1)]
-    # Without a batch to say how many graphs there are, a model would count them in the same way.
-    return [*found, (GRAPHS, int(leaf.max()) + 1)] if role == ASSIGNMENT and count and not in_batch else found
+    return field.axis, count if leaf.shape == field.shape(count) else -1
 
 
 def _padded(place: Place, leaf: Any, real: list[int], rows: list[int]) -> Any:

@@ -63,15 +63,22 @@ def _view(module: Module, children: dict[str, Any], change: Change) -> Module:
     return view
 
 
-def share_new_attributes(model: Module) -> None:
-    """Let the views in a mirror see the attributes that their originals have gained since."""
-    for view in model.modules():
-        original, cls = vars(view).get("_original"), type(view)
-        if original is not None and vars(cls).get("_num_shared") != len(vars(original)):
-            cls._num_shared = len(vars(original))  # type: ignore[attr-defined]
-            for name in vars(original).keys() - _TABLES - {"_compiled_call_impl"}:
-                if not hasattr(cls, name):
-                    setattr(cls, name, _shared(name))
+class Sharing:
+    """Lets the views in a mirror see the attributes that their originals gain later."""
+
+    def __init__(self, model: Module) -> None:
+        self._views = [view for view in model.modules() if "_original" in vars(view)]
+        self._tables = [vars(vars(view)["_original"]) for view in self._views]
+        self._lengths: list[int] = []
+
+    def update(self) -> None:
+        if (lengths := list(map(len, self._tables))) == self._lengths:
+            return
+        self._lengths = lengths
+        for view, table in zip(self._views, self._tables):
+            for name in table.keys() - _TABLES - {"_compiled_call_impl"}:
+                if not hasattr(type(view), name):
+                    setattr(type(view), name, _shared(name))
                     vars(view).pop(name, None)
 
 
