@@ -410,6 +410,14 @@ def test_misuse_is_named():
         prepare(model, loader, compile=lambda module: 1 / 0)[0](data.x, data.edge_index)
 
 
+def test_recurrent_layers_of_one_model_leave_those_of_the_next_alone():
+    for _ in range(2):
+        original, tracer = scripts.Regressor().double(), Tracer()
+        model, loader = prepare(original, DataLoader(scripts.values(16), 8), compile=tracer)
+        outputs_agree(model, original, loader, lambda model, data: model(data))
+        assert tracer.calls == 2
+
+
 def test_compiling_before_or_after_the_line_is_refused():
     pytest.importorskip("torch", minversion="2.9")
     model, plain = scripts.Labeller(), DataLoader(random_graphs(30), 8)

@@ -67,7 +67,7 @@ class Sharing:
     """Lets the views in a mirror see the attributes that their originals gain later."""
 
     def __init__(self, model: Module) -> None:
-        self._views = [view for view in model.modules() if "_original" in vars(view)]
+        self._views = [view for view in model.modules() if type(view).__module__ == __name__]
         self._tables = [vars(vars(view)["_original"]) for view in self._views]
         self._lengths: list[int] = []
 
