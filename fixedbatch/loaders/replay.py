@@ -10,7 +10,7 @@ from ..options import FixedSizeOptions
 from ..planning.report import Report
 from ..planning.strategies import FixedSizeStrategy
 from ..sources.buffer import BufferSource
-from ..sources.formats.convert import library_of
+from ..sources.formats import library_of
 from ..sources.source import Dataset, Sample, Settings, Source
 from .base import Loader
 from .fixed import FixedSizeDataLoader

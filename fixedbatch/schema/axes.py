@@ -8,6 +8,8 @@ from typing import NamedTuple, Tuple, Union
 StoreKey = Union[None, str, Tuple[str, str, str]]
 
 NODE, EDGE, EXTRA = "node", "edge", "extra"
+#: Where the kind of an axis is chosen, this stands for the graphs themselves.
+GRAPH = "graph"
 
 
 class Axis(NamedTuple):
@@ -21,6 +23,8 @@ class Axis(NamedTuple):
     spare: int = 0
     #: Whether its rows link other rows, as edges and faces do.
     links: bool = False
+    #: Further rows that each free slot before the last one takes, so that no slot is empty.
+    per_slot: int = 0
 
     @property
     def name(self) -> StoreKey | tuple[StoreKey, str]:

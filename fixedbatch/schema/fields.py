@@ -44,6 +44,8 @@ class Field:
     targets: tuple[int, ...] = ()
     #: For an object, its class.
     holds: type = dataclasses.field(default=object, compare=False)
+    #: What its format says that it is, where its name need not.
+    quantity: str = ""
 
     @property
     def name(self) -> str:
@@ -100,6 +102,8 @@ class Store(NamedTuple):
     stated: bool = False
     #: Whether batches get `batch` and `ptr`.
     assigned: bool = False
+    #: In the graph's own store, the name of the format that batches are handed back in.
+    format: str = ""
 
 
 @dataclass(frozen=True)
@@ -113,6 +117,19 @@ class Schema:
         return self
 
     @cached_property
+    def format(self) -> str:
+        return next(store.format for store in self.stores if store.key is None)
+
+    @cached_property
+    def has_coordinates(self) -> bool:
+        return any(axis.kind == NODE and axis.spare > 1 for axis in self.axes)
+
+    @cached_property
+    def is_structure(self) -> bool:
+        """Whether the graphs are for a potential, and so get all the padding that physics ignores."""
+        return any(axis.per_slot for axis in self.axes)
+
+    @cached_property
     def by_store(self) -> dict[StoreKey, list[tuple[int, Field]]]:
         """Each store's fields, with their numbers."""
         found: dict[StoreKey, list[tuple[int, Field]]] = {store.key: [] for store in self.stores}
@@ -122,6 +139,8 @@ class Schema:
 
     def without(self, keys: Collection[str]) -> tuple[Schema, list[int], list[int]]:
         """The schema less some keys, and the numbers of the fields and the axes that remain."""
+        from .quantities import with_room_for_padding  # It reads fields, so it imports this module.
+
         kept = [at for at, field in enumerate(self.fields) if field.path[0] not in keys]
         fields = [self.fields[at] for at in kept]
         used = {store.nodes for store in self.stores}.union(*((f.axis, *f.targets) for f in fields))
@@ -133,9 +152,12 @@ class Schema:
         for field in fields:
             along.setdefault(field.axis, []).append(field.name)
 
+        needed = with_room_for_padding(self.axes, fields)
+
         def renamed(at: int) -> Axis:
             axis, names = self.axes[at], tuple(along.get(at, ()))
-            axis = axis._replace(spare=1 + ("pos" in names) if axis.kind == NODE else int(at in pointed))
+            spare = min(axis.spare, needed[at].spare) if axis.kind == NODE else int(at in pointed)
+            axis = axis._replace(spare=spare, per_slot=min(axis.per_slot, needed[at].per_slot))
             return axis._replace(keys=names) if axis.kind == EXTRA and names else axis
 
         schema = Schema(

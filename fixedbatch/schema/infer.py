@@ -15,13 +15,11 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.data import BaseData
 
 from ..errors import SchemaError
-from . import paths, pyg, sampled
-from .axes import EDGE, EXTRA, NODE, Axis, StoreKey
+from . import paths, pyg, quantities, sampled
+from .axes import EDGE, EXTRA, GRAPH, NODE, Axis, StoreKey
 from .dtypes import INDEX_DTYPES
 from .fields import CAT, GRAPHS, NOWHERE, Field, Schema
 from .survey import SeenField, SeenStore, Survey, increments
-
-GRAPH = "graph"
 
 
 @dataclass(eq=False)
@@ -91,7 +89,9 @@ class _Inference:
             seen.store._replace(nodes=number.get(self._find(NODE, key))) for key, seen in self.survey.stores.items()
         ]
         axes = [_axis(group, group in pointed, group in pointing) for group in ragged]
-        return Schema(self.survey.data_class, tuple(stores), tuple(axes), tuple(fields))
+        return Schema(
+            self.survey.data_class, tuple(stores), quantities.with_room_for_padding(axes, fields), tuple(fields)
+        )
 
     def _find(self, kind: str, store: StoreKey) -> _Group | None:
         return self.by_kind.get((kind, store))
@@ -145,13 +145,16 @@ class _Inference:
             return self._new(EXTRA, key, lengths)
         alike = self.axes_by_lengths[key, _digest(lengths)]
         further = [group for group in alike if group.kind == EXTRA]
-        usual = self._find(_usual_axis(name, store), key)
+        constant = bool((lengths == lengths[0]).all())
+        whole = constant and quantities.is_whole(seen.field, int(lengths[0]))
+        if whole and not _points(seen) and not seen.field.lookup(self.ragged):
+            return self._new(GRAPH, key, lengths)
+        usual = self._find(_usual_axis(seen.field, store), key)
         if usual and (usual in alike or self._is_malformed(seen, usual)):
             return usual
         if seen.field.lookup(self.ragged) or name in ("face", "edge_label_index"):
             return further[0] if further else self._new(EXTRA, key, lengths)
 
-        constant = bool((lengths == lengths[0]).all())
         # Beside `edge_label_index`, `edge_label` shares its axis even where nothing else shows that.
         kin = [group for group in further if _stem(name) in group.stems]
         if kin:
@@ -196,11 +199,13 @@ class _Inference:
                 f"PyG shifts {field.label} as pairs of nodes, but in graph {seen.witness} it does not have two "
                 "rows.\nGive it the shape [2, *], or a name without 'index'."
             )
-        found = [self._find(NODE, aim) for aim in seen.aims]
+        if seen.aimed == GRAPH:
+            return [GRAPHS] * field.width
+        found = [self._find(seen.aimed, aim) for aim in seen.aims]
         if None in found and seen.lengths.any():
             aim = seen.aims[found.index(None)]
             raise SchemaError(
-                f"In graph {seen.witness}, {field.label} points at {Axis(NODE, aim).label}, but nothing says how "
+                f"In graph {seen.witness}, {field.label} points at {Axis(seen.aimed, aim).label}, but nothing says how "
                 "many there are.\nSet num_nodes, or make __inc__ return their number."
             )
         return [NOWHERE if group is None else group for group in found] * math.ceil(field.width / len(found))
@@ -257,14 +262,16 @@ def _stem(name: str) -> str:
     return name[: -len("_index")] if name.endswith("_index") else name
 
 
-def _usual_axis(name: str, store: SeenStore) -> str:
-    if name in pyg.NODE_KEYS or name in ("z", sampled.SEEDS, store.store.counted_by) or name.startswith("node_"):
+def _usual_axis(field: Field, store: SeenStore) -> str:
+    name = field.name
+    if (kind := quantities.AXES.get(quantities.named(field))) in (NODE, EDGE):
+        return kind
+    if name in pyg.NODE_KEYS or name in (sampled.SEEDS, store.store.counted_by) or name.startswith("node_"):
         return NODE
     return EDGE if name in pyg.EDGE_KEYS or (name.startswith("edge_") and "label" not in name) else ""
 
 
 def _axis(group: _Group, pointed: bool, pointing: bool) -> Axis:
     names = tuple(member.field.name for member in group.members)
-    spare = 2 if group.kind == NODE and "pos" in names else int(group.kind == NODE or pointed)
     links = group.kind == EDGE or (group.kind == EXTRA and pointing)
-    return Axis(group.kind, group.store, (names or (group.name,)) if group.kind == EXTRA else (), spare, links)
+    return Axis(group.kind, group.store, (names or (group.name,)) if group.kind == EXTRA else (), int(pointed), links)

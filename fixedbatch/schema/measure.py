@@ -6,16 +6,17 @@ import numpy as np
 import torch
 
 from ..errors import SchemaError
-from . import paths
+from . import paths, quantities
 from .fields import CAT, GRAPHS, NOWHERE, NUMBER, Field, Schema
 from .merge import goes_with
-from .survey import ALIKE, SeenField, Survey, class_error, summary
+from .survey import ALIKE, SeenField, Survey, check_format, class_error, summary
 
 
 def measure(survey: Survey, schema: Schema) -> np.ndarray:
     """The sizes, graphs by axes. Raises a `SchemaError` that names the first graph and key at odds."""
     if survey.data_class is not schema.data_class:
         raise class_error(survey.ids[0], survey.data_class, schema.data_class)
+    check_format(survey.ids[0], survey.stores[None].store.format, schema.format)
     pairs = _pair_fields(survey, schema)
     ones = np.ones(len(survey.ids), dtype=np.int64)
     sizes = {GRAPHS: ones, NOWHERE: ones - 1}
@@ -71,6 +72,8 @@ def _pair_fields(survey: Survey, schema: Schema) -> list[tuple[Field, SeenField]
             pairs.append((field, SeenField(field, 0, np.zeros(len(survey.ids), dtype=np.int64))))
             continue
         seen = survey.stores[field.store].fields.get(field.path)
+        if seen is None and quantities.is_optional(field, schema):
+            continue
         if seen is None:
             index = survey.stores[field.store].witness
             raise SchemaError(f"graph {index} lacks {field.label}, which the other graphs have.\n{ALIKE}")

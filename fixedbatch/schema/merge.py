@@ -10,7 +10,8 @@ import torch
 
 from . import pyg
 from .fields import CAT, NUMBER, Field
-from .survey import SeenField, SeenStore, Survey, check_keys, class_error, differ, summary
+from .paths import Path
+from .survey import SeenField, SeenStore, Survey, check_format, check_keys, class_error, differ, lacking, summary
 
 
 def merge(surveys: Sequence[Survey]) -> Survey:
@@ -20,6 +21,7 @@ def merge(surveys: Sequence[Survey]) -> Survey:
     for other in surveys:
         if other.data_class is not first.data_class:
             raise class_error(other.ids[0], other.data_class, first.data_class)
+        check_format(other.ids[0], other.stores[None].store.format, first.stores[None].store.format)
     counts = [len(each.ids) for each in surveys]
     keys = dict.fromkeys(key for each in surveys for key in each.stores)
     examples = [each.example for each in surveys if each.example is not None]
@@ -39,6 +41,8 @@ def goes_with(seen: SeenField, field: Field) -> bool:
 
 
 def _merge_store(parts: list[SeenStore | None], counts: list[int]) -> SeenStore:
+    known = {path: seen for part in reversed(parts) if part for path, seen in part.fields.items()}
+    parts = [part and _with_labels(part, known, count) for part, count in zip(parts, counts)]
     present = [part for part in parts if part]
     first = present[0]
     for other in present:
@@ -48,6 +52,11 @@ def _merge_store(parts: list[SeenStore | None], counts: list[int]) -> SeenStore:
     )
     fields = {path: _merge_field([p.fields[path] if p else None for p in parts], counts) for path in first.fields}
     return SeenStore(store, first.witness, _join([p.counts if p else None for p in parts], counts), fields)
+
+
+def _with_labels(part: SeenStore, known: dict[Path, SeenField], graphs: int) -> SeenStore:
+    added = {path: lacking(seen, part.counts, graphs) for path, seen in known.items() if path not in part.fields}
+    return replace(part, fields={**part.fields, **{path: seen for path, seen in added.items() if seen}})
 
 
 def _merge_field(parts: list[SeenField | None], counts: list[int]) -> SeenField:

@@ -15,6 +15,7 @@ from .axes import EDGE, EXTRA, NODE, Axis, StoreKey
 from .dtypes import INDEX_DTYPES
 from .fields import CAT, CPU, GRAPHS, NOWHERE, NUMBER, OBJECT, STACK, Field, Schema, Store
 from .paths import Path, Position
+from .quantities import AXES
 
 _HOLDS = {cls.__name__: cls for cls in (str, bytes, list, tuple, dict, np.ndarray, object)}
 
@@ -23,8 +24,8 @@ def encode(schema: Schema) -> dict[str, object]:
     return {
         "class": schema.data_class.__name__,
         "heterogeneous": issubclass(schema.data_class, HeteroData),
-        "stores": [store._asdict() for store in schema.stores],
-        "axes": [axis._asdict() for axis in schema.axes],
+        "stores": [_set_only(store._asdict(), "format") for store in schema.stores],
+        "axes": [_set_only(axis._asdict(), "per_slot") for axis in schema.axes],
         "fields": [_field_json(field) for field in schema.fields],
     }
 
@@ -54,7 +55,11 @@ def _field_json(field: Field) -> dict[str, object]:
     if field.form == OBJECT:
         return {**entry, "holds": field.holds.__name__ if field.holds in _HOLDS.values() else "object"}
     shape = {name: getattr(field, name) for name in ("outer", "inner", "axis", "unit", "targets")}
-    return {**entry, "dtype": str(field.dtype), **shape}
+    return _set_only({**entry, "dtype": str(field.dtype), **shape, "quantity": field.quantity}, "quantity")
+
+
+def _set_only(entry: dict[str, object], optional: str) -> dict[str, object]:
+    return {key: value for key, value in entry.items() if value or key != optional}
 
 
 class _Entry:
@@ -65,8 +70,8 @@ class _Entry:
             raise ValueError(f"{name} must be an object, but is {reprlib.repr(body)}")
         self._body, self._name = body, name
 
-    def get(self, key: str, sound: Callable[[Any], object]) -> Any:
-        value = self._body.get(key, ...)
+    def get(self, key: str, sound: Callable[[Any], object], default: object = ...) -> Any:
+        value = self._body.get(key, default)
         with suppress(LookupError, RuntimeError, TypeError, ValueError):
             if sound(value):
                 return tuple(value) if isinstance(value, list) else value
@@ -90,25 +95,30 @@ def _is_flag(value: object) -> bool:
     return isinstance(value, bool)
 
 
+def _is_text(value: object) -> bool:
+    return isinstance(value, str)
+
+
 def _is_key(value: Sequence[object] | None) -> bool:
     return value is None or isinstance(value, str) or (_are_names(value) and len(value) == 3)
 
 
-_is_size, _are_names = _between(0, 1 << 40), _list_of(lambda value: isinstance(value, str))
+_is_size, _are_names = _between(0, 1 << 40), _list_of(_is_text)
 
 
 def _axis(entry: _Entry) -> Axis:
     kind = entry.get("kind", (NODE, EDGE, EXTRA).__contains__)
     keys = entry.get("keys", lambda keys: _are_names(keys) and bool(keys) == (kind == EXTRA))
     spare = entry.get("spare", _between(int(kind == NODE), 3))
-    return Axis(kind, entry.get("store", _is_key), keys, spare, entry.get("links", _is_flag))
+    per_slot = entry.get("per_slot", _between(0, 1 + (kind == NODE)), 0)
+    return Axis(kind, entry.get("store", _is_key), keys, spare, entry.get("links", _is_flag), per_slot)
 
 
 def _store(entry: _Entry, axes: tuple[Axis, ...]) -> Store:
     nodes = entry.get("nodes", lambda at: at is None or (_is_size(at) and axes[at].kind == NODE))
     counter = entry.get("counted_by", lambda key: key is None or isinstance(key, str))
-    flags = (entry.get(name, _is_flag) for name in ("stated", "assigned"))
-    return Store(entry.get("key", _is_key), nodes, counter, *flags)
+    stated, assigned = (entry.get(name, _is_flag) for name in ("stated", "assigned"))
+    return Store(entry.get("key", _is_key), nodes, counter, stated, assigned, entry.get("format", _is_text, ""))
 
 
 def _path(steps: Sequence[object]) -> Path:
@@ -131,4 +141,5 @@ def _field(entry: _Entry, axes: int, stores: set[StoreKey]) -> Field:
     unit = entry.get("unit", _is_size if (form, axis) == (CAT, GRAPHS) else _between(1, 2))
     widths = (0, math.prod(outer + inner) * (dtype in INDEX_DTYPES))
     targets = entry.get("targets", lambda aims: _list_of(_between(NOWHERE, axes))(aims) and len(aims) in widths)
-    return Field(store, path, form, dtype, outer, inner, CPU, axis, unit, targets)
+    quantity = entry.get("quantity", ("", *AXES).__contains__, "")
+    return Field(store, path, form, dtype, outer, inner, CPU, axis, unit, targets, quantity=quantity)

@@ -15,13 +15,12 @@ from torch_geometric.data.storage import BaseStorage
 from torch_geometric.typing import SparseTensor, TensorFrame
 
 from ..errors import SchemaError
-from . import paths, pyg, sampled
+from . import paths, pyg, quantities, sampled
 from .axes import NODE, StoreKey
 from .fields import CAT, NUMBER, OBJECT, STACK, Field, Store
 from .paths import Path, Position
+from .roles import roles_of
 
-#: In a converted store's instance dict: by key, its axis and what it points into, which names need not tell.
-ROLES = "_roles"
 #: What messages call some graphs: their indices in the dataset.
 Ids = Union["Sequence[int]", np.ndarray]
 ALIKE = "Make the graphs agree, or leave the attribute out with exclude_keys."
@@ -43,6 +42,8 @@ class SeenField:
     blank: bool = False
     #: Its axis, where the library that the graph came from says so.
     role: str | None = None
+    #: The kind of axis that `aims` mean.
+    aimed: str = NODE
 
 
 @dataclass
@@ -134,6 +135,15 @@ def summary(field: Field) -> str:
     return f"a {field.dtype} tensor of shape [{', '.join(map(str, shape))}] on {field.device}"
 
 
+def lacking(seen: SeenField, counts: np.ndarray | None, graphs: int) -> SeenField | None:
+    """What graphs without a label count as having, since they get NaN for it. `None` if `seen` is no label."""
+    field, rows = seen.field, int(seen.lengths.max(initial=0))
+    if not quantities.is_label(field):
+        return None
+    lengths = np.full(graphs, rows) if field.form != CAT or quantities.is_whole(field, rows) else counts
+    return None if lengths is None else replace(seen, lengths=lengths)
+
+
 def differ(what: str, one: int, one_has: object, other: int, other_has: object) -> SchemaError:
     return SchemaError(f"In graph {one}, {what} is {one_has}, but in graph {other} it is {other_has}.\n{ALIKE}")
 
@@ -152,6 +162,12 @@ def class_error(index: int, cls: type, expected: type) -> SchemaError:
     )
 
 
+def check_format(index: int, format: str, expected: str) -> None:
+    if format != expected:
+        names = [name or "pyg" for name in (format, expected)]
+        raise SchemaError(f"graph {index} has the format {names[0]!r}, but the others have {names[1]!r}.\nConvert it.")
+
+
 def _check_classes(graphs: Sequence[BaseData], ids: np.ndarray) -> None:
     for index, graph in zip(ids, graphs):
         if not isinstance(graph, BaseData) or isinstance(graph, Batch):
@@ -159,13 +175,16 @@ def _check_classes(graphs: Sequence[BaseData], ids: np.ndarray) -> None:
             raise SchemaError(f"item {index} is a {type(graph).__name__}, not a Data or HeteroData.\n{way}.")
         if type(graph) is not type(graphs[0]):
             raise class_error(index, type(graph), type(graphs[0]))
+    formats = [roles_of(store).format for store in pyg.stores_of_type(graphs, None)]
+    for index, format in zip(ids, formats) if any(formats) else ():
+        check_format(index, format, formats[0])
 
 
 def _survey_store(
     key: StoreKey, graphs: list[BaseData], stores: list[BaseStorage], ids: np.ndarray, exclude: Collection[str]
 ) -> SeenStore:
     held = pyg.contents(stores)
-    store, counts = Store(key), None
+    store, counts = Store(key, format=roles_of(stores[0]).format), None
     if isinstance(key, str) or not isinstance(graphs[0], HeteroData):
         stated = any("num_nodes" in attributes for attributes in held)
         counter, assigned = pyg.counting_key(held[0]), stated or stores[0].can_infer_num_nodes
@@ -173,14 +192,16 @@ def _survey_store(
             counter = None
         if "batch" in held[0] and any(sampled.SEEDS in each for each in pyg.contents(pyg.stores(graphs[0]).values())):
             assigned = False  # In a disjoint sample, `batch` says which seed a node belongs to.
-        store = Store(key, None, counter, stated and "num_nodes" not in exclude, assigned)
+        store = store._replace(counted_by=counter, stated=stated and "num_nodes" not in exclude, assigned=assigned)
 
     ignored = ignored_keys(store, exclude)
+    odd = [at for at, attributes in enumerate(held) if attributes.keys() != held[0].keys()]
+    labels = _partial_labels(key, graphs, stores, ids, ignored) if odd else {}
+    ignored |= labels.keys()
     keys = [name for name in held[0] if name not in ignored]
-    for index, attributes in zip(ids, held):
-        if attributes.keys() != held[0].keys():
-            theirs = [(name,) for name in attributes if name not in ignored]
-            check_keys(key, index, theirs, ids[0], [(name,) for name in keys])
+    for at in odd:
+        theirs = [(name,) for name in held[at] if name not in ignored]
+        check_keys(key, ids[at], theirs, ids[0], [(name,) for name in keys])
     leaves = [leaf for name in keys for leaf in _leaves(key, (name,), [h[name] for h in held], ids)]
     fields = {path: _survey_field(key, path, values, graphs, stores, ids) for path, values in leaves}
 
@@ -196,7 +217,27 @@ def _survey_store(
     for path, values in leaves:
         if fields[path].field.form != OBJECT:
             _survey_targets(fields[path], graphs, stores, values)
+    for name, (seen, present) in labels.items():
+        absent = lacking(seen, counts, len(held))
+        if absent is None:
+            raise differ(seen.field.label, seen.witness, "present", np.delete(ids, present)[0], "missing")
+        fields[name,] = replace(seen, lengths=absent.lengths.copy())
+        fields[name,].lengths[present] = seen.lengths
     return SeenStore(store, ids[0], counts, fields)
+
+
+def _partial_labels(
+    key: StoreKey, graphs: list[BaseData], stores: list[BaseStorage], ids: np.ndarray, ignored: Collection[str]
+) -> dict[str, tuple[SeenField, list[int]]]:
+    """What may be labels that only some graphs have, as seen in those, with their positions."""
+    held, found = pyg.contents(stores), {}
+    for name in sorted(quantities.USUAL_LABELS.difference(ignored)):
+        at = [i for i, attributes in enumerate(held) if name in attributes]
+        values = [held[i][name] for i in at]
+        if 0 < len(at) < len(held) and len(set(map(form_of, values))) == 1 and form_of(values[0]) in (CAT, NUMBER):
+            owners = [graphs[i] for i in at], [stores[i] for i in at]
+            found[name] = _survey_field(key, (name,), values, *owners, ids[at]), at
+    return found
 
 
 def _leaves(store: StoreKey, path: Path, values: list[Any], ids: np.ndarray) -> Iterator[tuple[Path, list[Any]]]:
@@ -244,7 +285,8 @@ def _survey_field(
     kinds = [(value.shape, value.dtype, value.device) for value in values]
     first = next((at for at, kind in enumerate(kinds) if kind[0] != (0,)), 0)
     dim = graphs[first].__cat_dim__(paths.rule_key(path), values[first], stores[first])
-    if (path[0] in sampled.TRIPLETS and sampled.SEEDS in stores[first]) or path[0] in _roles(stores[first]):
+    role = roles_of(stores[first]).keys.get(path[0])
+    if (path[0] in sampled.TRIPLETS and sampled.SEEDS in stores[first]) or (role and (role.axis or not role.target)):
         dim = 0
 
     def field_of(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Field:
@@ -270,12 +312,9 @@ def _survey_field(
 
 def _survey_targets(seen: SeenField, graphs: list[BaseData], stores: list[BaseStorage], values: list[Any]) -> None:
     field = seen.field
-    if field.path[0] in _roles(stores[0]):
-        seen.role, target = _roles(stores[0])[field.path[0]]
-        if target == NODE:
-            seen.aims = (field.store,)
-        elif target is not None:
-            seen.increments = np.array([[_roles(store)[field.path[0]][1]] for store in stores])
+    if role := roles_of(stores[0]).keys.get(field.path[0]):
+        seen.role, seen.field = role.axis, replace(field, quantity=role.quantity)
+        seen.aims, seen.aimed = (field.store,) * bool(role.target), role.target or NODE
         return
     aims = pyg.stock_targets(type(graphs[0]), field.store, paths.rule_key(field.path))
     if field.path == ("batch",):
@@ -293,10 +332,6 @@ def _survey_targets(seen: SeenField, graphs: list[BaseData], stores: list[BaseSt
             "Make it return a count, or a tensor of counts that broadcasts across the rows."
         ) from error
     seen.increments = table if table.any() else None
-
-
-def _roles(store: BaseStorage) -> dict[str, tuple[str | None, str | int | None]]:
-    return vars(store).get(ROLES, {})
 
 
 def _spread(seen: SeenStore, at: list[int], count: int) -> SeenStore:

@@ -15,7 +15,7 @@ from ..schema.measure import measure
 from ..schema.merge import merge
 from ..schema.survey import Survey, survey
 from .columnar.reader import Reader
-from .formats.convert import adopt, library_of
+from .formats import adopt, library_of
 from .nested import tree as trees
 from .nested.schema import Plain, SampleReader, SampleSchema, check_tree
 from .scan import in_chunks, progress, scan
@@ -71,7 +71,7 @@ def _examine_samples(samples: Iterable[object], hints: Hints) -> tuple[SampleSch
         check_tree(found, tree, ids)
         for (_, kind), values, notes in zip(tree.fields(), fields, seen):
             if kind == trees.GRAPH:
-                notes.append(survey(adopt(values), ids, hints.exclude))
+                notes.append(survey(adopt(values, ids), ids, hints.exclude))
                 notes[-1].example = None if len(notes) > 1 else notes[-1].example
             elif kind == trees.NUMBER:
                 notes.setdefault(((), torch.tensor(values).dtype), ids[0])

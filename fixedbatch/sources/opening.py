@@ -16,7 +16,7 @@ from .columnar.columns import Columns
 from .columnar.in_memory import Collated
 from .columnar.reader import Reader
 from .edits import Watch
-from .formats.convert import library_of
+from .formats import library_of
 from .objects import ObjectSource
 from .scan import fetch, graphs_of, length_of, progress, scan
 from .source import Axes, Dataset, Reading, Sample, Settings, Source, key_set

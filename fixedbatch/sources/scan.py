@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 from ..schema import pyg
 from ..schema.merge import merge
 from ..schema.survey import Survey, survey
-from .formats.convert import adopt
+from .formats import adopt
 from .nested.tensors import bytes_of
 from .snapshots import snapshots
 
@@ -69,7 +69,7 @@ def scan(
     parts: list[Survey] = []
     types = 0
     for chunk, ids in in_chunks(progress(graphs, total, "Scanning", progress_bar)):
-        parts.append(survey(adopt(chunk), ids, exclude))
+        parts.append(survey(adopt(chunk, ids), ids, exclude))
         merge([parts[0], parts[-1]])  # Fail at the first graph that differs, not after the whole pass.
         if len(pyg.stores(parts[-1].example)) <= types:
             parts[-1].example = None

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.utils.data import get_worker_info
 from torch_geometric.data import Batch
 
-from ...sources.formats.convert import library_of
+from ...sources.formats import library_of
 from ...sources.nested.tensors import bytes_of, map_leaves, tensors_of
 from ...sources.nested.tree import map_fields
 from .block import Packing, Place

@@ -49,7 +49,7 @@ class GraphBatcher:
                 if self._assembler is None:
                     self._guesses += 1
                     schema = infer(survey(graphs, ids, self._exclude), {})
-                    self._reader = Reader(schema, self._exclude)
+                    self._reader = Reader(schema, self._exclude, strict=True)
                     self.prepare(schema, graphs[:1], fresh=True)
                 if self._assembler is not None and self._numbers_agree(graphs):
                     return self._assembler.assemble(self._reader.read_quickly(graphs, False), ids, ids)

@@ -10,8 +10,9 @@ from torch_geometric.data.data import BaseData
 
 from ...errors import SchemaError
 from ...schema.survey import Ids
-from ...sources.formats.convert import library_of, native_batch
+from ...sources.formats import format_of
 from ...sources.nested import tree as trees
+from .native import batch_natively
 from .sequences import as_tensors, pad_tensors
 
 
@@ -25,7 +26,7 @@ def collate(
 ) -> Any:
     """Batch samples that are graphs, tensors, numbers, strings, or dicts, tuples, lists and dataclasses of them.
 
-    Graphs of PyG, DGL and TorchDrug become that library's own batch, tensors are stacked, numbers become a
+    Graphs of PyG and of each `GraphFormat` become that library's own batch, tensors are stacked, numbers become a
     tensor and strings a list. `register_collate` adds types.
 
     Args:
@@ -62,7 +63,9 @@ def collate_fields(
     batched = []
     for (name, kind), values in zip(tree.fields(), fields):
         if kind == trees.GRAPH:
-            batched.append(batch_graphs(name, values) if library_of(values[0]) == "pyg" else native_batch(values))
+            batched.append(
+                batch_natively(own, values, ids) if (own := format_of(values[0])) else batch_graphs(name, values)
+            )
         elif kind == trees.TENSOR and padding and values[0].ndim:
             batched.append(pad_tensors(as_tensors(values), name, ids, value, whole=padding == "shapes" or None))
         else:

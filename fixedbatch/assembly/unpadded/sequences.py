@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from operator import attrgetter
 from typing import Any, NamedTuple, Tuple
 
@@ -10,12 +11,13 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ...errors import OverSizeError
+from ...errors import OverSizeError, SchemaError
 from ...schema.survey import Ids
 from ...sources.examine import is_irregular, unlike_tensors
 from ...sources.nested.tree import describe
 
 Shape = Tuple[int, ...]
+_EDGES = re.compile(r"edge_?(index|indices|idx|list)[^.]*$|(^|\.)(senders|receivers|_?idx_[ij]|edge_(src|dst))$")
 _shape, _dtype = attrgetter("shape"), attrgetter("dtype")
 
 
@@ -65,6 +67,11 @@ def pad_tensors(
 
     `whole` says whether `lengths` gives whole shapes; by default it does where it must.
     """
+    if _EDGES.search(name) and not tensors[0].is_floating_point():
+        raise SchemaError(
+            f"In sample {ids[0]}, {describe(name)} is named like an edge index, and as a sequence it would get no "
+            "offsets.\nMake its graph a Data, describe the sample with register_format, or rename the field."
+        )
     first, shapes = tensors[0], list(map(_shape, tensors))
     distinct = set(shapes)
     if len(set(map(len, distinct))) > 1 or len(set(map(_dtype, tensors))) > 1:

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from ...errors import SchemaError
 from ...planning.plan import running_total
-from ...schema.fields import Schema
+from ...schema import quantities
+from ...schema.fields import GRAPHS, Field, Schema
 from ...schema.infer import infer
 from ...schema.measure import measure
 from ...schema.merge import merge
@@ -28,7 +29,7 @@ def conform(columns: Columns, schema: Schema) -> Columns:
         values: list[Any] = type(part)()
         for field in schema.fields:
             at = numbers.get((field.store, field.path))
-            value = blank_column(field, len(found.ids)) if at is None else part[at]
+            value = _absent(field, schema, starts[-1]) if at is None else part[at]
             promoted = at is not None and columns.schema.fields[at].dtype != field.dtype  # Only numbers are.
             values.append(cast(Tensor, value).to(field.stored_dtype) if promoted else value)
         parts.append(values)
@@ -48,6 +49,13 @@ def concat_conforming(many: Sequence[Columns]) -> Columns:
             order.insert(0, order.pop(len(seen)))  # Whichever refused this schema is likely to refuse the next.
     schema = infer(merge([found for columns in many for found in _surveys(columns)]), {})
     return Columns.concat([conform(columns, schema) for columns in many])
+
+
+def _absent(field: Field, schema: Schema, starts: np.ndarray) -> object:
+    """The column of graphs that lack a label or a type."""
+    if not quantities.is_optional(field, schema):
+        return blank_column(field, len(starts) - 1)
+    return quantities.missing(field, len(starts) - 1 if field.axis == GRAPHS else int(starts[-1, field.axis]))
 
 
 def _surveys(columns: Columns) -> list[Survey]:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from torch_geometric.data import Dataset
 from torch_geometric.data.data import BaseData
 
-from ...schema import pyg
+from ..formats import blank_state
 from .columns import Columns
 from .cutting import cut_columns
 
@@ -21,7 +21,7 @@ class ColumnarDataset(Dataset):
     def __init__(self, columns: Columns, transform: Callable[[BaseData], object] | None = None) -> None:
         super().__init__(transform=transform)
         self.columns = columns
-        self._blank = pyg.blank_state(columns.schema.data_class)
+        self._blank = blank_state(columns.schema)
 
     def len(self) -> int:
         return len(self.columns)

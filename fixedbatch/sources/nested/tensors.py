@@ -7,8 +7,9 @@ from typing import Any, Callable, Iterable, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch_geometric.data.data import BaseData
 
-from ..formats.convert import adopt, library_of
+from ..formats import format_of
 from .tree import fields_in
 from .walk import walk
 
@@ -39,7 +40,7 @@ def with_tensors(value: T, tensors: Iterable[object]) -> T:
 
 def bytes_of(value: object) -> int:
     """The bytes in the tensors of a sample or a batch of any kind."""
-    fields = [adopt([field])[0] for field in fields_in(value)]
-    arrays = [array for field in fields for array in (tensors_of(field) if library_of(field) else [field])]
+    fields = [found.read(field) if (found := format_of(field)) else field for field in fields_in(value)]
+    arrays = [a for field in fields for a in (tensors_of(field) if isinstance(field, (BaseData, dict)) else [field])]
     dense = [a for a in arrays if isinstance(a, np.ndarray) or (isinstance(a, Tensor) and a.layout == torch.strided)]
     return sum(a.nbytes if isinstance(a, np.ndarray) else a.numel() * a.element_size() for a in dense)

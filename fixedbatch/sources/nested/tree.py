@@ -7,10 +7,11 @@ from typing import Any, Callable, Hashable, Iterator, NamedTuple
 
 import numpy as np
 from torch import Tensor
+from torch_geometric.data.data import BaseData
 
 from ...errors import SchemaError
 from ...schema.survey import Ids
-from ..formats.convert import library_of
+from ..formats import library_of
 from .walk import contents, is_record, rebuild, walk
 
 GRAPH, TENSOR, NUMBER, TEXT, NOTHING, CUSTOM = "graph", "tensor", "number", "string", "None", "registered type"
@@ -98,7 +99,10 @@ def split(samples: Sequence[object], ids: Ids, path: tuple[Hashable, ...] = ()) 
 
 
 def map_fields(value: object, function: Callable[[Any], object]) -> Any:
-    """A copy of a sample or a batch with `function` applied to each field. A list of strings is one field."""
+    """A copy of a sample or a batch with `function` applied to each field.
+
+    A list of strings is one field. A graph that is a dict or a record is not: its values are.
+    """
     return walk(value, lambda field, _: function(field), whole=_is_field)
 
 
@@ -109,6 +113,8 @@ def fields_in(value: object) -> list[Any]:
 
 
 def _is_field(value: object) -> bool:
+    if (isinstance(value, Mapping) or is_record(value)) and not isinstance(value, BaseData):
+        return registered(value) is not None
     kind = _kind(value[0]) if isinstance(value, list) and value else None
     return kind in (TEXT, NOTHING) or isinstance(_kind(value), str)
 
