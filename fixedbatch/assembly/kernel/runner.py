@@ -32,6 +32,8 @@ class Runner:
     def __init__(self, program: np.ndarray, patterns: np.ndarray) -> None:
         self._program, self._patterns = program, patterns
         self._binding: _Binding | None = None
+        #: By field, the rest of the description of a `Scattered`, which has its field's dtype.
+        self._scattered: dict[int, tuple[int, int, int]] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         return Runner, (self._program, self._patterns)
@@ -53,7 +55,7 @@ class Runner:
         """
         binding = self._binding
         if binding is None or binding.columns is not columns or binding.pointers != _pointers(binding.tensors):
-            binding = self._binding = _bind(columns)
+            binding = self._binding = _bind(columns, self._scattered)
         source = ids, names, bounds, columns.index, columns.starts, columns.part_rows, binding.table
         arguments = self._program, self._patterns, limits, *source, outputs
         threads, status = threads_for(size), None
@@ -99,21 +101,23 @@ def _pointers(tensors: list[Tensor]) -> list[int]:
     return list(map(Tensor.data_ptr, tensors))
 
 
-def _bind(columns: Columns) -> _Binding:
+def _bind(columns: Columns, scattered: dict[int, tuple[int, int, int]]) -> _Binding:
     tensors, foreign = [], set()
     cells: list[int] = []
     for part in columns.parts:
         for number, (field, column) in enumerate(zip(columns.schema.fields, part)):
             if isinstance(column, Scattered):
-                cells += column.table.ctypes.data, gather.SCATTERED, item_size(column.dtype)
+                if number not in scattered:
+                    code = code_of(field.dtype, field.dtype, bool(field.targets))
+                    scattered[number] = gather.SCATTERED, item_size(field.dtype), code
+                cells += (column.address, *scattered[number])
             elif is_plain(column):
                 width = column.element_size()
-                cells += column.data_ptr(), column.numel() * width, width
+                code = code_of(column.dtype, field.dtype, bool(field.targets))
+                cells += column.data_ptr(), column.numel() * width, width, code
                 tensors += [] if type(part) is Mapped else [column]
             else:
                 cells += 0, 0, 0, 0
                 foreign.update([number] if isinstance(column, (Deferred, Tensor)) else [])
-                continue
-            cells.append(code_of(column.dtype, field.dtype, bool(field.targets)))
     table = np.array(cells, dtype=np.int64).reshape(len(columns.parts), len(columns.schema.fields), 4)
     return _Binding(columns, tensors, _pointers(tensors), table, foreign)

@@ -33,6 +33,8 @@ class Scattered(NamedTuple):
     pieces: list[Tensor]
     #: For each, four numbers, of which the first are its address and its bytes from one lane to the next.
     table: np.ndarray
+    #: That of the table, which NumPy is slow to tell.
+    address: int
 
     @property
     def dtype(self) -> torch.dtype:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from operator import attrgetter
+from operator import attrgetter, itemgetter
+from typing import Sequence
 
 import numpy as np
 import torch
@@ -20,6 +22,7 @@ from .recall import ADDRESS, LANE, MOST_DIMENSIONS, ROWS, STEP, Recall, handles
 
 #: From this size on, a second copy of a column costs more than a second look at its pieces.
 _LARGE_BYTES = 1 << 18
+_MANY_FIELDS = 7
 _dtype, _shape, _is_cpu = attrgetter("dtype"), attrgetter("shape"), attrgetter("is_cpu")
 _requires_grad = attrgetter("requires_grad")
 
@@ -72,6 +75,46 @@ def concat(
     return _checked(field, column, total), rows
 
 
+class JointRecall:
+    """Recalls the tensors of many fields at once, which is far quicker than field by field. It is false for few."""
+
+    def __init__(self, fields: dict[int, Field]) -> None:
+        self._keys = {
+            at: f.path[0] for at, f in fields.items() if not f.path[1:] and len(f.shape(0)) <= MOST_DIMENSIONS
+        }
+        self._recall, self._places = Recall(), np.arange(len(self._keys))[:, None]
+
+    def __bool__(self) -> bool:
+        return len(self._keys) >= _MANY_FIELDS
+
+    def warm(self, ids: np.ndarray) -> None:
+        self._recall.warm(self._slots(ids))
+
+    def find(self, ids: np.ndarray, held: list[dict[str, Tensor]]) -> dict[int, tuple[Scattered, list[int]]]:
+        """By field, what `concat` would give with `defer`; nothing, unless each tensor is as it was."""
+        pieces = list(map(list, zip(*map(itemgetter(*self._keys.values()), held))))
+        tensors = list(itertools.chain.from_iterable(pieces))
+        found = self._recall.find(self._slots(ids), tensors)
+        if found is None or any(map(_requires_grad, tensors)):
+            return {}
+        found = found.reshape(len(pieces), len(ids), -1)
+        addresses = itertools.count(found.ctypes.data, found.strides[0])
+        return dict(zip(self._keys, zip(map(Scattered, pieces, found, addresses), found[:, :, ROWS].tolist())))
+
+    def keep(self, ids: np.ndarray, columns: Sequence[object]) -> None:
+        """`columns` are what `concat` gave, by field. A field that it had to copy is left to it from now on."""
+        own = {at: column for at in self._keys if isinstance(column := columns[at], Scattered)}
+        if len(own) < len(self._keys):
+            self._keys = {at: self._keys[at] for at in own}
+            self._recall, self._places = Recall(), self._places[: len(own)]
+        if own:
+            tensors = [piece for column in own.values() for piece in column.pieces]
+            self._recall.keep(self._slots(ids), tensors, np.concatenate([column.table for column in own.values()]))
+
+    def _slots(self, ids: np.ndarray) -> np.ndarray:
+        return (ids * len(self._places) + self._places).ravel()
+
+
 def _checked(field: Field, column: Tensor, rows: int) -> Tensor:
     require(column.shape == (*field.outer, rows, *field.inner) and column.layout is torch.strided)
     require(column.device == field.device or field.targets)
@@ -108,7 +151,7 @@ def _locate(field: Field, pieces: list[Tensor], rows: list[int]) -> np.ndarray |
 def _by_address(field: Field, pieces: list[Tensor], found: np.ndarray, defer: bool) -> Tensor | Scattered:
     size = item_size(field.dtype)
     if defer and (not field.outer or (found[:, STEP] == size).all()):
-        return Scattered(pieces, found)
+        return Scattered(pieces, found, found.ctypes.data)
     column = new_column((*field.outer, int(found[:, ROWS].sum()), *field.inner), field.dtype)
     _join_lanes(found, math.prod(field.outer), math.prod(field.inner), size, column.data_ptr())
     return column

@@ -12,13 +12,13 @@ from torch_geometric.data.storage import BaseStorage
 
 from ...errors import SchemaError
 from ...planning.plan import NO_IDS
-from ...schema import paths, pyg
+from ...schema import paths, pyg, quantities
 from ...schema.fields import CAT, GRAPHS, NOWHERE, NUMBER, OBJECT, STACK, Field, Schema, Store
 from ...schema.measure import measure
 from ...schema.survey import Ids, ignored_keys, increments, node_counts, survey
-from ..formats.convert import adopt
+from ..formats import adopt
 from .columns import Columns
-from .concat import concat, require
+from .concat import JointRecall, concat, require
 from .recall import Recall, Trail
 
 MISMATCHES = (AttributeError, LookupError, RuntimeError, TypeError, ValueError)
@@ -27,13 +27,13 @@ MISMATCHES = (AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 class Reader:
     """Concatenates graphs field by field, checking them against a schema as cheaply as it can."""
 
-    def __init__(self, schema: Schema, exclude: Collection[str], scanned: bool = False) -> None:
+    def __init__(self, schema: Schema, exclude: Collection[str], scanned: bool = False, strict: bool = False) -> None:
         """If these very graphs were `scanned`, their tensors are recalled by their ids from one read to the next,
-        and `__inc__` is called only for counts that nothing else gives.
+        and `__inc__` is called only for counts that nothing else gives. Unless `strict`, a missing label is NaN.
         """
         self.schema, self.exclude, self._scanned = schema, exclude, scanned
         counted = {NOWHERE, *(field.axis for field in schema.fields), *(store.nodes for store in schema.stores)}
-        self._stores = [_StoreReader(schema, store, exclude) for store in schema.stores]
+        self._stores = [_StoreReader(schema, store, exclude, strict) for store in schema.stores]
         self._asks = [
             field
             for field in schema.fields
@@ -43,14 +43,12 @@ class Reader:
 
     def read(self, graphs: Sequence[BaseData], ids: Ids, defer: bool = False) -> Columns:
         """The graphs as columns. `ids` names them in errors; `defer` allows `Scattered` columns."""
-        given, graphs = graphs, adopt(graphs)
-        lasting = self._scanned and defer and graphs is given and len(graphs) > 1
+        lasting = np.asarray(ids, np.int64) if self._scanned and defer and len(graphs) > 1 else NO_IDS
+        for reader in self._stores if len(lasting) else ():
+            reader.warm(lasting)
+        graphs = adopt(graphs, ids, alike=self._scanned and bool(self.schema.format))
         try:
-            return (
-                self.read_quickly(graphs, defer, np.asarray(ids, np.int64) if lasting else NO_IDS)
-                if graphs
-                else Columns.empty(self.schema)
-            )
+            return self.read_quickly(graphs, defer, lasting) if graphs else Columns.empty(self.schema)
         except MISMATCHES as error:
             cause = error
         # The quick checks only notice that something is wrong. The survey finds out what, and where.
@@ -60,7 +58,7 @@ class Reader:
 
     def sizes(self, graphs: Sequence[BaseData], ids: Ids) -> np.ndarray:
         """The graphs' sizes, from one attribute for each axis. `read` is what checks the rest."""
-        graphs = adopt(graphs)
+        graphs = adopt(graphs, ids)
         sizes: dict[int, list[int]] = {}
         try:
             for reader in self._stores:
@@ -107,24 +105,34 @@ class Reader:
 
 
 class _StoreReader:
-    def __init__(self, schema: Schema, store: Store, exclude: Collection[str]) -> None:
+    def __init__(self, schema: Schema, store: Store, exclude: Collection[str], strict: bool) -> None:
         self.store = store
         self.fields = schema.by_store[store.key]
         self.ignored = ignored_keys(store, exclude)
         self.keys = {field.path[0] for _, field in self.fields}
         self.counted = any(f.path == (store.counted_by,) and f.axis == store.nodes for _, f in self.fields)
-        self.trail = Trail()
+        self.labels = {f.path[0]: f for _, f in self.fields if quantities.is_optional(f, schema) and not strict}
+        self.trail, self.known = Trail(), False
         self.recalls = {number: Recall() for number, field in self.fields if field.form in (CAT, STACK)}
+        self.joint = JointRecall({number: schema.fields[number] for number in self.recalls})
         # What stands in for a graph that lacks this type.
         self.empty: dict[str, object] = {}
         for _, field in self.fields:
             value = torch.empty(field.shape(0), dtype=field.dtype, device=field.device) if field.form == CAT else None
             paths.put(self.empty, field.path, value)
 
+    def warm(self, ids: np.ndarray) -> None:
+        """Start to fetch what `read` will touch, and note whether these graphs have been seen."""
+        self.known = self.trail.warm(ids)
+        if self.joint:
+            self.joint.warm(ids)
+        for recall in () if self.joint else self.recalls.values():
+            recall.warm(ids)
+
     def measure(self, stores: list[BaseStorage], sizes: dict[int, list[int]]) -> None:
         held = [attributes or self.empty for attributes in pyg.contents(stores)]
         for _, field in self.fields:
-            if field.axis != GRAPHS and field.axis not in sizes:
+            if field.axis != GRAPHS and field.axis not in sizes and field.path[0] not in self.labels:
                 sizes[field.axis] = [piece.shape[field.dim] for piece in _pieces(held, field)]
         if self.store.nodes is not None and self.store.nodes not in sizes:
             sizes[self.store.nodes] = node_counts(stores, self.store.counted_by)
@@ -139,12 +147,10 @@ class _StoreReader:
     ) -> list[BaseStorage]:
         """Add this store's fields to `values` and its axes to `sizes`. Returns each graph's store."""
         recalls = self.recalls if len(ids) else {}
-        known = not recalls or self.trail.warm(ids)
-        for recall in recalls.values():
-            recall.warm(ids)
+        joint = self.joint if recalls else None
         stores = pyg.stores_of_type(graphs, self.store.key)
         held = pyg.contents(stores)
-        if not known:
+        if recalls and not self.known:
             owners = [graphs, [graph if store is None else store for graph, store in zip(graphs, stores)]]
             self.trail.keep(ids, owners, [*([vars(each) for each in group] for group in owners), held])
         plain = set(map(len, held)) == {len(self.keys)}
@@ -155,18 +161,34 @@ class _StoreReader:
         if self.store.nodes is not None and not (plain and self.counted):
             sizes[self.store.nodes] = list(map(int, node_counts(stores, self.store.counted_by)))
             require(min(sizes[self.store.nodes]) >= 0)
+        if self.labels and not all(self.labels.keys() <= attributes.keys() for attributes in held):
+            require(set().union(*held) - self.ignored <= self.keys)
+            held = list(map(self._with_labels, held, node_counts(stores, self.store.counted_by)))
+        recalled = joint.find(ids, held) if joint else {}
         for number, field in self.fields:
-            pieces = _pieces(held, field)
             if field.form == OBJECT:
-                values[number] = pieces
+                values[number] = _pieces(held, field)
             elif field.form == NUMBER:
+                pieces = _pieces(held, field)
                 require(torch.can_cast(torch.tensor(pieces).dtype, field.dtype))
                 values[number] = torch.tensor(pieces, dtype=field.stored_dtype)
             else:
-                values[number], rows = concat(field, pieces, defer, recalls.get(number), ids)
+                values[number], rows = recalled.get(number) or concat(
+                    field, _pieces(held, field), defer, recalls.get(number), ids
+                )
                 expected = [field.unit] * len(rows) if field.axis == GRAPHS else sizes.setdefault(field.axis, rows)
                 require(rows == expected)
+        if joint and not recalled:
+            joint.keep(ids, values)
         return stores
+
+    def _with_labels(self, held: dict[str, Any], nodes: int) -> dict[str, Any]:
+        held = dict(held)
+        for key in self.labels.keys() - held.keys():
+            field = self.labels[key]
+            rows = quantities.missing(field, 1 if field.axis == GRAPHS else nodes)
+            held[key] = rows if field.form == CAT else rows[0] if field.form == STACK else rows.item()
+        return held
 
 
 def _pieces(held: list[Any], field: Field) -> list[Any]:
