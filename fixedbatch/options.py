@@ -7,6 +7,7 @@ import itertools
 import json
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any, Collection, Iterable, Sequence
 
 import numpy as np
@@ -46,7 +47,7 @@ _ARGUMENTS = (
     *("pad_graph_defaults", "pad_values", "extra_sizes", "fields"),
 )
 #: These are written only where they are set.
-_OPTIONAL = ("smaller_shapes", "max_graph_nodes", "max_degree")
+_OPTIONAL = ("smaller_shapes", "max_graph_nodes", "max_degree", "cutoff")
 
 
 class FixedSizeOptions:
@@ -54,7 +55,7 @@ class FixedSizeOptions:
 
     Args:
         num_nodes: Nodes in a batch, or a dict by type. An int holds for each type. One node is kept for
-            padding, and two where nodes have `pos`.
+            padding, and two where nodes have coordinates. In a structure, each free slot takes one more.
         num_edges: Edges in a batch, likewise; none is kept. `None` means a complete graph's worth.
         num_graphs: Graph slots in a batch. One is kept for padding.
         node_pad_value: Fills the pad rows of node attributes (default 0), but never indices, ids or bools.
@@ -70,6 +71,8 @@ class FixedSizeOptions:
         max_graph_nodes: The most nodes in one graph, or a dict by type, for layers that lay graphs out densely.
             By default a loader takes it from its dataset.
         max_degree: Likewise the most edges that end at one node. By default, the edges of the largest graph.
+        cutoff: A length that pad edges exceed, where nodes have coordinates. By default they are 16 long.
+            Either way they are longer than every real edge.
 
     Examples:
         >>> from fixedbatch import FixedSizeOptions
@@ -93,6 +96,7 @@ class FixedSizeOptions:
         smaller_shapes: Sequence[FixedSizeOptions] = (),
         max_graph_nodes: Counts | None = None,
         max_degree: Counts | None = None,
+        cutoff: float | None = None,
     ) -> None:
         self.num_nodes = checked_counts("num_nodes", num_nodes, 1)
         complete = self.total_num_nodes * (self.total_num_nodes - 1)
@@ -119,6 +123,9 @@ class FixedSizeOptions:
             )
         self.max_graph_nodes = max_graph_nodes and checked_counts("max_graph_nodes", max_graph_nodes, 1)
         self.max_degree = max_degree and checked_counts("max_degree", max_degree, 1)
+        if cutoff is not None and not (isinstance(cutoff, Real) and 1e-12 <= float(cutoff) <= 1e6):
+            raise ValueError(f"cutoff must be a length between 1e-12 and 1e6, but is {cutoff!r}.")
+        self.cutoff = None if cutoff is None else float(cutoff)
         #: Whether a loader's default plan chose this budget, so that another loader follows that plan in it.
         self.adaptive = False
         #: What the constructors saw of the graphs. A collater has no dataset to learn that from.
@@ -209,7 +216,8 @@ class FixedSizeOptions:
     @classmethod
     def above(cls, schema: AnySchema, load: np.ndarray, num_graphs: int) -> FixedSizeOptions:
         """Room for `load` real rows on each axis, and for some padding on every one."""
-        return cls.from_budget(schema, Budget(schema.axes, load + np.maximum(spare_rows(schema.axes), 1), num_graphs))
+        spare = np.maximum(spare_rows(schema.axes, num_graphs - 1), 1)
+        return cls.from_budget(schema, Budget(schema.axes, load + spare, num_graphs))
 
     @classmethod
     def from_budget(cls, schema: AnySchema, budget: Budget) -> FixedSizeOptions:
@@ -264,7 +272,7 @@ class FixedSizeOptions:
         if own is not None and not isinstance(own, FixedSizeOptions):
             raise ValueError(f"fields[{name!r}] must be a FixedSizeOptions, since that field is a graph.")
         options = self.copy()
-        for key in _ARGUMENTS if own else ():
+        for key in (*_ARGUMENTS, "cutoff") if own else ():
             if key != "num_graphs" and getattr(own, key) is not None and getattr(own, key) != {}:
                 setattr(options, key, getattr(own, key))
         return options
@@ -289,7 +297,7 @@ class FixedSizeOptions:
         budget = Budget(schema.axes, rows, _rows("num_graphs", graph_slots("num_graphs", self.num_graphs)))
         stated = [{NODE: self.max_graph_nodes, EDGE: self.max_degree}.get(axis.kind) for axis in schema.axes]
         most = [(counts and count_for(axis, counts)) or MOST_ROWS for axis, counts in zip(schema.axes, stated)]
-        budget.per_graph = np.minimum(budget.capacity, np.array(most, dtype=np.int64))
+        budget.per_graph = np.minimum(budget.per_graph, np.array(most, dtype=np.int64))
         return budget
 
     def is_hetero(self) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, Sequence, Union
 from torch.utils.data import Dataset as TorchDataset
 
 from .errors import whole_number
+from .planning.budget import costs
 from .planning.fitting import Demand
 from .planning.shapes import MAX_SHAPES
 from .planning.sizes import SizeTable
@@ -73,7 +74,8 @@ def given_rows(schema: AnySchema, num_nodes: Counts | None, num_edges: Counts | 
 
 def demand_of(source: Source, strategy: FixedSizeStrategy, shuffle: bool, any_order: bool = False) -> Demand:
     any_order = any_order or source.variation.random or not is_indexed(source.dataset)
-    return Demand(planned_sizes(source).whole, strategy, shuffle, any_order)
+    axes = source.schema.axes if source.schema else ()
+    return Demand(costs(axes, planned_sizes(source).whole), strategy, shuffle, any_order)
 
 
 def planned_sizes(source: Source) -> SizeTable:

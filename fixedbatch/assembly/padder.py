@@ -11,7 +11,7 @@ from torch_geometric.data import Batch
 
 from ..errors import OverSizeWarning
 from ..options import FixedSizeOptions
-from ..planning.budget import SKIP_ADVICE, name_graphs
+from ..planning.budget import SKIP_ADVICE, costs, name_graphs
 from ..planning.packers.greedy import shed
 from ..planning.plan import Plan, running_total
 from ..planning.strategies import OverSizeStrategy
@@ -70,13 +70,14 @@ class Padder:
             these, called = ids[low:high], names[low:high]
             budget.check_count(len(these), "the batch")
             part = columns.select(these) if len(these) else columns.take(these)
-            load = columns.loads(these)
+            load = columns.loads(these) - budget.per_slot * len(these)
             if how is OverSizeStrategy.Skip:
-                plan, left = shed(part.sizes(), Plan.of_counts(np.arange(len(these)), [len(these)]), budget.capacity)
+                sizes = costs(budget.axes, part.sizes())
+                plan, left = shed(sizes, Plan.of_counts(np.arange(len(these)), [len(these)]), budget.capacity)
                 losses.skipped.extend(called[left].tolist())
                 part, called = part.take(plan.ids), called[plan.ids]
             elif ((load > budget.capacity) & self._rigid).any():
-                raise budget.error(name_graphs(called), load, self.padding.advice, self._rigid)
+                raise budget.error(name_graphs(called), load, self.padding.advice, self._rigid, len(these))
             elif (load > budget.capacity).any():
                 whole, part = running_total(part.sizes()), self._trimmer.trim(part, called, seed + micro)
                 lost = whole - part.starts

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..errors import SchemaError
 from ..options import FixedSizeOptions
+from ..planning.budget import costs
 from ..planning.packers.greedy import shed
 from ..planning.plan import Plan
 from ..planning.strategies import OverSizeStrategy
@@ -48,7 +49,8 @@ class SamplePadder:
         self.budget.check_count(int(np.diff(bounds).max()), "the batch")
         skipped: list[int] = []
         if self.padding.over_size is OverSizeStrategy.Skip:  # From all fields alike, to keep them aligned.
-            kept, left = shed(columns.sizes(ids), Plan(np.arange(len(ids)), bounds), self.budget.capacity)
+            sizes = costs(self.budget.axes, columns.sizes(ids))
+            kept, left = shed(sizes, Plan(np.arange(len(ids)), bounds), self.budget.capacity)
             skipped, ids, names, bounds = names[left].tolist(), ids[kept.ids], names[kept.ids], kept.bounds
         fields = [padder.pad(field, ids, bounds, names, seed) for padder, field in zip(self._padders, columns.fields)]
         if skipped:

@@ -59,7 +59,8 @@ class Ledger:
     def report_of_plan(
         self, plan: Plan, sizes: np.ndarray, budgets: Sequence[Budget], strategy: FixedSizeStrategy
     ) -> Report:
-        loads = np.column_stack([np.minimum(plan.loads(sizes), budgets[-1].capacity), plan.counts])
+        room = budgets[-1].capacity + np.outer(plan.counts, budgets[-1].per_slot)
+        loads = np.column_stack([np.minimum(plan.loads(sizes), room), plan.counts])
         shapes = np.array([[*budget.rows, budget.num_graphs] for budget in budgets])
         rows = shapes[plan.shapes if len(plan.shapes) else np.full(plan.num_batches, -1)]
         return self._report(

@@ -14,6 +14,9 @@ from ..planning.planner import Planner
 from ..planning.sizes import SizeTable
 from ..planning.steps import Sharding
 from ..planning.strategies import FixedSizeStrategy
+from ..schema.axes import Axis
+from ..schema.fields import Schema
+from ..sources.examine import AnySchema
 from ..sources.objects import with_headroom
 from ..sources.source import Source
 from .state import State
@@ -38,6 +41,7 @@ def planner(earlier: State, pipeline: PlannedPipeline) -> Planner:
     """One that gives the batches of all ranks, with none evened out or moved."""
     saved, axes, group = earlier["setting"], pipeline.budgets[-1].axes, pipeline.sharding.group
     rows = [whole_number(f"The state's {axis.setting}", saved.get(axis.setting), 0) for axis in axes]
+    axes = _axes_then(axes, pipeline.source.schema)
     budgets, strategy = (Budget(axes, rows, saved["num_graphs"]),), FixedSizeStrategy(saved["fixed_size_strategy"])
     rules = replace(pipeline.rules, budgets=budgets, strategy=strategy, adaptive=False, reserve=False)
     return Planner(_sizes(saved, pipeline.source), rules, Sharding(group, group))
@@ -47,9 +51,18 @@ def rest(plans: Iterable[Plan], position: int, then: Planner, now: Planner) -> I
     """This rank's steps for the graphs that come after `position`."""
     left = _after(plans, position * now.sharding.group)
     same = then.rules.strategy is now.rules.strategy and np.array_equal(then.budget.rows, now.budget.rows)
-    same = same and then.budget.slots == now.budget.slots
+    same = same and then.budget.slots == now.budget.slots and then.budget.axes == now.budget.axes
     shared = map(now.share, left) if same else now.in_pieces(left, False)
     return list(shared) if isinstance(plans, list) else shared
+
+
+def _axes_then(axes: tuple[Axis, ...], schema: AnySchema | None) -> tuple[Axis, ...]:
+    """Version 1 kept no row for a free slot, and a second pad node only for coordinates named `pos`."""
+    graphs = [schema] if isinstance(schema, Schema) else schema.graphs.values() if schema else ()
+    placed = [
+        any((f.name, f.axis) == ("pos", at) for f in each.fields) for each in graphs for at in range(len(each.axes))
+    ]
+    return tuple(a._replace(spare=1 + pos, per_slot=0) if a.spare > 1 else a for a, pos in zip(axes, placed))
 
 
 def _after(plans: Iterable[Plan], batches: int) -> Iterator[Plan]:

@@ -18,7 +18,7 @@ import torch
 
 from ..assembly.collator import Batch, Collator, PaddedCollator
 from ..errors import OverSizeError, OverSizeWarning
-from ..planning.budget import Budget
+from ..planning.budget import Budget, costs
 from ..planning.plan import Plan, running_total
 from ..planning.rng import derive_seed
 from ..planning.steps import Step
@@ -55,7 +55,7 @@ class Attempts(Collator):
         reading, budget = source.read(step), self._collator.budgets[step.shape]
         plan = Plan(np.arange(len(reading.ids)), reading.bounds)
         fits = (
-            plan.loads(reading.columns.sizes(reading.ids)) <= budget.capacity
+            plan.loads(costs(budget.axes, reading.columns.sizes(reading.ids))) <= budget.capacity
         ).all() and plan.counts.max() <= budget.slots
         return Attempt(self._collator.pad(reading, step) if fits else None, reading.samples)
 
@@ -258,5 +258,7 @@ class Overflow:
         return self._source.sample(samples, seed) if isinstance(self._source, SubgraphSource) else samples
 
     def _sizes(self, graphs: Sequence[Sample]) -> np.ndarray:
-        axes = len(self._collator.budgets[-1].axes)
-        return self._collator.reader(graphs).sizes(graphs, range(len(graphs))) if graphs else np.zeros((0, axes), int)
+        axes = self._collator.budgets[-1].axes
+        if not graphs:
+            return np.zeros((0, len(axes)), int)
+        return costs(axes, self._collator.reader(graphs).sizes(graphs, range(len(graphs))))

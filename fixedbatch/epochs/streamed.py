@@ -137,7 +137,7 @@ class StreamedPipeline(Pipeline):
         source, rules = self.windows(held)
         names, order, skipped = np.fromiter(held, np.int64), np.arange(len(held)), NO_IDS
         if rules.over_size is OverSizeStrategy.Skip:
-            fits = (source.sizes.whole <= rules.budgets[-1].capacity).all(axis=1)
+            fits = (source.sizes.whole <= rules.budgets[-1].room(1)).all(axis=1)
             order, skipped = order[fits], names[~fits]
         planner = Planner(source.sizes, rules, self.sharding, pads=self.collator.pads)
         plan, rest = planner.window(Plan.of_counts(order, [len(order)]), False, final)

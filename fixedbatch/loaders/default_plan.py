@@ -9,7 +9,7 @@ import numpy as np
 from ..epochs.order import Order
 from ..options import FixedSizeOptions
 from ..planning.batching import Rules
-from ..planning.budget import Budget
+from ..planning.budget import Budget, costs
 from ..planning.defaults import Headroom, Kind, default_capacities
 from ..planning.planner import whole_batches
 from ..planning.sizes import SizeTable
@@ -47,7 +47,7 @@ class DefaultPlan:
 
     def options(self, slots: int, max_shapes: int) -> FixedSizeOptions:
         source, order, schema = self.source, self.order, require_schema(self.source.schema)
-        sizes, room, kind = source.sizes.whole, self._headroom(slots), self.kind(max_shapes)
+        sizes, room, kind = costs(schema.axes, source.sizes.whole), self._headroom(slots), self.kind(max_shapes)
         trials = [] if order.sampler is None else order.trials(len(sizes))
         for trial in trials if order.grouped else ():
             Budget((), (), slots + 1).check_count(trial.counts.max(initial=0), f"batch {trial.counts.argmax()}")

@@ -40,7 +40,7 @@ def advise(demand: Demand, budget: Budget, best: float) -> Advice | None:
             continue
         trial = Batching(sizes, Rules((better,), choice))
         plan = trial.shuffled(PROOF_SEED) if demand.shuffle else trial.in_order(np.arange(len(sizes)))
-        fill = fills(np.column_stack([plan.loads(sizes), plan.counts]), better, choice)[:-1].min()
+        fill = fills(np.column_stack([plan.loads(sizes + better.per_slot), plan.counts]), better, choice)[:-1].min()
         if fill > best + 0.01:
             best, advice = fill, Advice(better, choice, fill)
     return advice
@@ -57,4 +57,5 @@ def fill_with_shapes(demand: Demand, top: Budget, shapes: int) -> float:
     plan = trial.shuffled(PROOF_SEED) if demand.shuffle else trial.in_order(np.arange(len(demand.sizes)))
     loads = plan.loads(demand.sizes)
     rows = np.array([budget.rows for budget in rules.budgets])[smallest_fitting(loads, rules.capacities)]
-    return float((loads.sum(axis=0) / np.maximum(rows.sum(axis=0), 1)).min(initial=1))
+    real = loads.sum(axis=0) + top.per_slot * len(plan.ids)
+    return float((real / np.maximum(rows.sum(axis=0), 1)).min(initial=1))

@@ -53,7 +53,7 @@ class Rules:
 
 
 class Batching:
-    """Turns sizes into batches. They depend on the sizes, the rules and a seed, and on nothing else."""
+    """Turns sizes, as `costs`, into batches. They depend on the sizes, the rules and a seed, and on nothing else."""
 
     def __init__(self, sizes: np.ndarray, rules: Rules) -> None:
         budget, over_size, exact = rules.budgets[-1], rules.over_size, rules.exact
@@ -125,7 +125,7 @@ class Batching:
             return kept._replace(skipped=np.concatenate([plan.skipped, left]))
         self._admit(plan.ids)
         ids = plan.batch(int(over[:, over.any(axis=0).argmax()].argmax()))
-        raise self.budget.error(name_graphs(ids), totals(self.sizes[ids]), _BATCH_ADVICE, self._rigid)
+        raise self.budget.error(name_graphs(ids), totals(self.sizes[ids]), _BATCH_ADVICE, self._rigid, len(ids))
 
     def _fits(self, plan: Plan) -> bool:
         rows = (plan.loads(self._clipped) <= self.budget.capacity).all() and not len(self._admit(plan.ids)[1])

@@ -56,7 +56,8 @@ class Headroom:
         return cls(np.ceil(rows).astype(np.int64), free)
 
     def within(self, budget: Budget) -> Budget:
-        rows = np.maximum(budget.rows - self.rows, spare_rows(budget.axes) + (budget.capacity > 0))
+        rows = np.maximum(budget.capacity - self.rows, budget.capacity > 0)
+        rows = rows + spare_rows(budget.axes, budget.slots - self.slots)
         return Budget(budget.axes, rows, budget.num_graphs - self.slots)
 
 

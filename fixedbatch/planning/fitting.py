@@ -27,6 +27,7 @@ _ADVICE = "leave it for fit to choose"
 class Demand(NamedTuple):
     """One dataset that a budget must serve, and how it will be loaded."""
 
+    #: As `costs`.
     sizes: np.ndarray
     strategy: FixedSizeStrategy
     shuffle: bool
@@ -58,16 +59,24 @@ class _Fitter:
         if num_graphs is not None:
             budget, need = self._for_slots(num_graphs - 1)
             if (need > budget.capacity).any():
-                raise budget.error(f"a batch of {budget.slots} graphs", need, "lower batch_size")
+                raise budget.error(f"a batch of {budget.slots} graphs", need, "lower batch_size", count=budget.slots)
             return budget
         if all(demand.strategy is not FixedSizeStrategy.PadToMax for demand in self.demands):
             return self._for_packing(None)
-        low, high = 1, max(len(demand.sizes) for demand in self.demands)
+        low, high = 1, self._most_slots()
         while low < high:  # Bisect for the most graphs that the given axes hold.
             slots = (low + high + 1) // 2
             budget, need = self._for_slots(slots)
             low, high = (slots, high) if (need <= budget.capacity).all() else (low, slots - 1)
         return self._for_slots(low)[0]
+
+    def _most_slots(self) -> int:
+        """One for each graph; but where free slots take given rows, not many more than those rows can fill."""
+        most, lone = max(len(demand.sizes) for demand in self.demands), self._budget(self.floor, 1)
+        for at in np.flatnonzero(self.fixed & (lone.per_slot > 0)):
+            mean = min(demand.sizes[:, at].mean() for demand in self.demands) + 1
+            most = min(most, int(1.25 * self.given[at] / mean) + 2, 1 + int(lone.capacity[at] - self.floor[at]))
+        return most
 
     def _budget(self, need: np.ndarray, slots: int) -> Budget:
         rows = Budget.holding(self.axes, need, slots, self.multiple).rows
@@ -119,7 +128,7 @@ class _Fitter:
     def _for_packing(self, slots: int | None) -> Budget:
         """The least room on the free axes that costs next to no batches beyond what the given axes force."""
         everything = np.max([totals(demand.sizes) for demand in self.demands], axis=0)
-        most = max(len(demand.sizes) for demand in self.demands)
+        most = self._most_slots()
         unlimited = self._budget(everything, slots or most)
         forced = [_count(demand, unlimited) for demand in self.demands]
         mean = np.max([totals(d.sizes) / count for d, count in zip(self.demands, forced)], axis=0)

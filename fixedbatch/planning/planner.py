@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from .batching import Batching, Rules
 from .blocks import Blocks
+from .budget import Budget, costs
 from .plan import NO_PLAN, Plan
 from .shapes import smallest_fitting, sort_steps, with_shapes
 from .sizes import SizeTable
@@ -36,6 +37,8 @@ class Planner:
     ) -> None:
         self.sizes, self.rules, self.sharding, self._trials, self._pads = sizes, rules, sharding, trials, pads
         self.budget = rules.budgets[-1]
+        if self.budget.per_slot.any():
+            self.sizes = SizeTable(len(sizes), partial(_costs_of, self.budget, sizes))
 
     @cached_property
     def batching(self) -> Batching:
@@ -143,3 +146,7 @@ class Planner:
 def whole_batches(order: Plan, slots: int) -> Plan:
     count = len(order.ids) // slots * slots
     return Plan.of_counts(order.ids[:count], [count])
+
+
+def _costs_of(budget: Budget, sizes: SizeTable, ids: np.ndarray) -> np.ndarray:
+    return costs(budget.axes, sizes.take(ids))

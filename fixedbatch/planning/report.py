@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Sequence
 
 import numpy as np
 
-from .budget import Budget
+from .budget import Budget, costs
 from .packers.binpack import lower_bound
 from .plan import largest
 from .strategies import FixedSizeStrategy
@@ -118,7 +118,7 @@ def make_report(
     axes = {
         label: AxisReport(rows, share, most, int(lost)) for label, (rows, share, most, lost) in zip(labels, columns)
     }
-    bound = lower_bound(np.minimum(sizes, budget.capacity), budget.capacity, budget.slots)
+    bound = lower_bound(np.minimum(costs(budget.axes, sizes), budget.capacity), budget.capacity, budget.slots)
     limit = _limit(loads, budget, strategy, fill, top, bound)
     return Report(axes, len(loads), bound, sorted(skipped), sorted(trimmed), limit, None, sizes, loads, shapes)
 
