@@ -20,6 +20,7 @@ from .batch import EXTENTS, Extents, Losses, batch_class
 from .device.gather import TorchGather
 from .device.pads import PaddedLayout
 from .device.plan import DevicePlan
+from .inert import InertPadding
 from .kernel.program import write_program
 from .kernel.runner import Runner
 from .layout import VALUE, Layout, Output
@@ -45,7 +46,8 @@ class Assembler:
         pads = {output.number: self.layout.pattern(output) for output in self._tensors if output.role == VALUE}
         hosted = [output for output in self._tensors if output.field.device == CPU]
         self._runner = Runner(*write_program(layout, hosted, pads))
-        self._limits = np.array([layout.rows, [*budget.capacity, budget.slots]], dtype=np.int64)
+        self._limits = np.array([layout.rows, [*budget.room(budget.slots), budget.slots], layout.per_slot], np.int64)
+        self._inert = InertPadding(layout, self._tensors, options) or None
         self._table_shape = (repeats, 2 * len(layout.rows) + 3, budget.num_graphs)
         shapes, dtypes = [out.shape for out in hosted], [out.field.dtype for out in hosted]
         self._buffers = Buffers(shapes, dtypes, repeats)
@@ -65,6 +67,7 @@ class Assembler:
         foreign = self._runner.run(columns, ids, bounds, names, self._limits, outputs, tables, self._buffers.size)
         if foreign is None:
             return None
+        offsets = None
         if foreign or self._moved or self._objects:
             groups = [ids[bounds[k] : bounds[k + 1]] for k in range(self.repeats)]
             for at in self._moved:
@@ -73,12 +76,17 @@ class Assembler:
             for number in deferred:
                 _write_deferred(columns, number, groups, values[self._place[number]])
             if places := sorted({*self._moved, *map(self._place.__getitem__, foreign - deferred)}):
-                self._by_torch.fill(values, places, columns, ids, bounds, names)
+                offsets = self._by_torch.fill(values, places, columns, ids, bounds, names)
             slots = self.layout.budget.num_graphs
             for number, pad in self._objects:
                 objects.append([])
                 for group in groups:
                     objects[-1] += columns.objects(number, group) + copies([pad] * (slots - len(group)))
+        if self._inert is not None:
+            if offsets is None:
+                self._inert.by_kernel(columns, ids, bounds, outputs, tables)
+            else:
+                self._inert.by_torch(values, offsets)
         return self._builder.build([*values, *objects], Extents(self.layout, tables, losses))
 
 
@@ -101,7 +109,8 @@ class _ByTorch:
         ids: np.ndarray,
         bounds: np.ndarray,
         names: np.ndarray,
-    ) -> None:
+    ) -> Tensor:
+        """Returns the offsets: micro-batches by axes by slots."""
         for device in dict.fromkeys(self._outputs[at].field.device for at in places):
             here = [at for at in places if self._outputs[at].field.device == device]
             gather = self._gathers.get(device)
@@ -111,8 +120,10 @@ class _ByTorch:
             if device not in self._plans:
                 self._plans[device] = DevicePlan(device, self._layout.budget.num_graphs)
             gather.check(ids[bounds[0] : bounds[-1]], names[bounds[0] : bounds[-1]])
-            for at, value in zip(here, gather(*self._plans[device].step(ids, bounds, names))[0]):
+            made, offsets = gather(*self._plans[device].step(ids, bounds, names))
+            for at, value in zip(here, made):
                 values[at] = value
+        return offsets
 
 
 def _is_deferred(columns: Columns, number: int) -> bool:

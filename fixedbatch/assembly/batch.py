@@ -43,8 +43,10 @@ class Extents(NamedTuple):
         return self.tables[micro, : len(self.layout.rows)]
 
     def padded_offsets(self) -> np.ndarray:
-        """The first micro-batch's offsets, with a further column that gives the padding to the last slot."""
-        offsets = np.column_stack([self.offsets(0), self.layout.rows])
+        """The first micro-batch's offsets, with the pad rows in their slots, and so with a further column."""
+        offsets = self.offsets(0)
+        free = (np.arange(offsets.shape[1]) - offsets[-1, -1]).clip(0)
+        offsets = np.column_stack([offsets + np.outer(self.layout.per_slot, free), self.layout.rows])
         offsets[-1] = np.arange(offsets.shape[1])
         return offsets
 

@@ -13,6 +13,7 @@ from ..schema import paths
 from ..schema.axes import EXTRA, StoreKey
 from ..schema.fields import CPU, GRAPHS, Field, Schema
 from ..schema.paths import Path
+from ..schema.quantities import quantity_of
 
 #: What an output is: a field, a mask, each row's graph, each graph's first row, or the graphs' indices.
 VALUE, MASK, ASSIGNMENT, POINTER, GRAPH_IDS = "value", "mask", "assignment", "pointer", "graph_ids"
@@ -37,6 +38,7 @@ class Layout:
         self.schema, self.budget = schema, budget
         #: Rows by axis, with the graph slots last.
         self.rows: list[int] = [*budget.rows.tolist(), budget.num_graphs]
+        self.per_slot = [*(axis.per_slot for axis in schema.axes), 0]
         # As in PyG, what is added to a batch goes where the graphs' own tensors are.
         self._device = next((field.device for field in schema.fields if field.device != CPU), CPU)
         self.outputs = list(self._pyg_outputs(frozenset(follow_batch)))
@@ -58,6 +60,14 @@ class Layout:
         found: dict[StoreKey, set[str]] = {store.key: set() for store in self.schema.stores}
         for output in self.outputs:
             found[output.field.store].add(output.field.path[0])
+        return found
+
+    @cached_property
+    def named(self) -> dict[str, set[str]]:
+        """The keys that hold each quantity of a graph in space."""
+        found: dict[str, set[str]] = {}
+        for field in self.schema.fields if self.schema.has_coordinates else ():
+            found.setdefault(quantity_of(field, self.schema.axes), set()).add(field.path[-1])
         return found
 
     def __deepcopy__(self, memo: object) -> Layout:

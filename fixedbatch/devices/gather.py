@@ -15,6 +15,7 @@ from ..assembly.device.gather import TorchGather
 from ..assembly.device.pads import PaddedLayout
 from ..assembly.device.plan import DevicePlan
 from ..assembly.device.tables import DeviceTables
+from ..assembly.inert import InertPadding
 from ..loaders.base import Loader
 from ..planning.budget import name_graphs
 from ..planning.plan import NO_IDS
@@ -63,6 +64,7 @@ class DeviceGather:
         self.device = layout.outputs[-1].field.device
         self._gather = TorchGather(layout, outputs, source.columns, self.device)
         self._plan = DevicePlan(self.device, layout.budget.num_graphs)
+        self._inert = InertPadding(layout, outputs, collator.options)
         self._builder = BatchBuilder(layout, [output.field for output in outputs])
 
     def __len__(self) -> int:
@@ -76,9 +78,9 @@ class DeviceGather:
             for low, high in zip(step.bounds, step.bounds[1:]):
                 ids = step.ids[low:high]
                 budget.check_count(len(ids), "the batch")
-                if ((load := columns.loads(ids)) > budget.capacity).any():
+                if ((load := columns.loads(ids) - budget.per_slot * len(ids)) > budget.capacity).any():
                     advice = "use the loader itself, since DeviceGather cannot trim"
-                    raise budget.error(name_graphs(ids), load, advice, np.ones(len(load), dtype=bool))
+                    raise budget.error(name_graphs(ids), load, advice, np.ones(len(load), dtype=bool), len(ids))
                 self._gather.check(ids, ids)
             yield self._plan.step(step.ids, step.bounds, step.ids)[0].flatten()
 
@@ -89,4 +91,5 @@ class DeviceGather:
             raise ValueError(f"Expected {count} graph ids, but got the shape {list(graph_ids.shape)}.")
         ids = graph_ids.view(self._repeats, -1)
         values, offsets = self._gather(ids, ids)
+        self._inert.by_torch(values, offsets)
         return self._builder.build(values, Extents(self._layout, cast(np.ndarray, DeviceTables(offsets))))

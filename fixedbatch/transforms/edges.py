@@ -88,7 +88,7 @@ def _images(draft: Draft, fields: list[Field]) -> Tensor | None:
     """In a periodic graph, a number for each edge's shift. The opposite shift has the opposite number."""
     for keys, scale in ((names.SHIFTS_IN_CELLS, 1), (names.SHIFTS, _FINENESS)):
         for field in fields:
-            if field.path[-1] in keys and not field.outer and len(field.inner) == 1:
+            if field.path[-1] in names.within(draft.layout, keys) and not field.outer and len(field.inner) == 1:
                 shifts = draft.get(field)
                 steps = ((shifts * scale).round() if shifts.is_floating_point() else shifts).int()
                 number = steps.new_zeros(len(steps))
@@ -144,7 +144,7 @@ def _keep(draft: Draft, outputs: list[Output], before: Rows, kept: Mapping[int, 
                 if target in kept:
                     index.copy_((kept[target].long().cumsum(0) - 1)[index.long()])
             draft.put(field, rows.pad(values, field, _pads(draft, output, values)))
-        elif field.axis == GRAPHS and field.path[-1] in names.EDGE_COUNTS:
+        elif field.axis == GRAPHS and field.path[-1] in names.within(draft.layout, names.EDGE_COUNTS):
             lost = sum((before.offsets - rows.offsets)[axis] for axis in kept if _is_edges(draft, axis, field.store))
             counts = draft.get(field)
             if isinstance(lost, Tensor):  # What the graphs lose, the last slot gains.

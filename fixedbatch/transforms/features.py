@@ -48,7 +48,8 @@ class RandomJitter(BatchTransform):
         self._limits: list[float] = limits.reshape(-1).tolist()
 
     def _change(self, draft: Draft) -> None:
-        outputs = require(list(draft.outputs(self._keys)), self, self._keys, "Name what to move with keys=.")
+        keys = names.within(draft.layout, self._keys) if self.keys is None else self._keys
+        outputs = require(list(draft.outputs(keys)), self, keys, "Name what to move with keys=.")
         noise = draft.noise(draft.get(outputs[0].field))
         for _, field, _, _ in outputs:
             value, limits = draft.get(field), self._limits

@@ -64,15 +64,14 @@ class RandomRotate(BatchTransform):
             key_set("fixed", self.fixed),
         )
         self._leading = (names.POSITIONS - fixed).union(self.vectors)
-        self._keys = (names.POSITIONS | names.CELLS | names.VECTORS | names.TENSORS) - fixed | self._given
 
     def _change(self, draft: Draft) -> None:
         for key in self._given:
             require(list(draft.outputs([key])), self, [key], "Check vectors= and tensors=.")
-        outputs = list(draft.outputs(self._keys))
-        leading = [each for each in outputs if each.field.path[-1] in names.POSITIONS] or [
-            *draft.outputs(self._leading)
-        ]
+        usual = names.within(draft.layout, names.POSITIONS | names.CELLS | names.VECTORS | names.TENSORS)
+        outputs = list(draft.outputs(usual.difference(self.fixed) | self._given))
+        positions = names.within(draft.layout, names.POSITIONS)
+        leading = [each for each in outputs if each.field.path[-1] in positions] or [*draft.outputs(self._leading)]
         first = require(leading, self, self._leading, "Name what to turn with vectors=.")[0].field
         like = draft.get(first)
         dimensions = like.size(-1) if like.dim() > 1 else first.unit

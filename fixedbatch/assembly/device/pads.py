@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ...options import FixedSizeOptions
+from ...schema.quantities import counted_axis
 from .. import padding
 from ..kernel.gather import PAD_INDEX, Op
 from ..kernel.program import write_program
@@ -21,6 +22,8 @@ class Pads(NamedTuple):
     pattern: Tensor
     #: For an index, the kernel's operation for each of its components.
     indices: tuple[Op, ...] = ()
+    #: For a count, the axis that it counts.
+    counted: int | None = None
 
 
 class PaddedLayout(Layout):
@@ -44,6 +47,7 @@ class PaddedLayout(Layout):
             with torch.inference_mode(False), _disable_current_modes():
                 pattern = self.pattern(output)
                 ops = map(Op._make, write_program(self, [output], {output.number: pattern})[0].tolist())
-                pads = Pads(pattern.to(device), tuple(op for op in ops if op.kind == PAD_INDEX))
+                indices = tuple(op for op in ops if op.kind == PAD_INDEX)
+                pads = Pads(pattern.to(device), indices, counted_axis(output.field, self.schema))
             self._pads[output.number, device] = pads
         return pads

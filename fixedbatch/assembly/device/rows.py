@@ -38,10 +38,16 @@ class Rows:
     def mask(self, axis: int, unit: int = 1) -> Tensor:
         return self.steps(axis, unit) < (self.count(axis) if unit == 1 else self.count(axis) * unit)
 
+    def starts(self, axis: int) -> Tensor:
+        """Each slot's first step along an axis. The last slot has the padding that no free slot takes."""
+        if not self.layout.per_slot[axis]:
+            return self.offsets[axis]
+        return self.offsets[axis] + (self.steps(GRAPHS) - self.count(GRAPHS)).clamp(min=0) * self.layout.per_slot[axis]
+
     def slots(self, axis: int) -> Tensor:
-        """The graph of each step along an axis. Padding belongs to the last slot."""
+        """The slot of each step along an axis."""
         if axis not in self._slots:
-            starts = self.offsets[axis, 1:]
+            starts = self.starts(axis)[1:]
             marks = starts.new_zeros(self.layout.rows[axis] + 1).scatter_add_(0, starts, torch.ones_like(starts))
             self._slots[axis] = self.steps(axis) if axis == GRAPHS else marks[:-1].cumsum(0)
         return self._slots[axis]
@@ -63,12 +69,16 @@ class Rows:
             return self.mask(axis)
         if output.role == ASSIGNMENT:
             return self.slots(axis)[:, None].repeat(1, unit).flatten()
-        starts = self.steps(axis) if axis == GRAPHS else self.offsets[axis]
+        starts = self.steps(axis) if axis == GRAPHS else self.starts(axis)
         return torch.cat([starts, starts.new_full((1,), self.layout.rows[axis])]) * unit
 
     def pad(self, values: Tensor, field: Field, pads: Pads) -> Tensor:
         """Pad a tensor whose real rows are right. It may be written to."""
         tail, period = pads.pattern, pads.pattern.size(field.dim)
+        if pads.counted is not None:
+            starts = self.starts(pads.counted)
+            counts = torch.cat([starts[1:], starts.new_full((1,), self.layout.rows[pads.counted])]) - starts
+            return self.restore(values, field, counts.view(values.shape))
         if period > 1 or pads.indices:
             numbers = self._pad_numbers(field)
             tail = take(tail, field.dim, numbers % period) if period > 1 else tail
@@ -96,6 +106,8 @@ class Rows:
     def _pad_index(self, target: int, end: int, most_ends: int, field: Field, numbers: Tensor) -> Tensor:
         """See `gather._pad_index`."""
         rows, real = self.layout.rows[target], self.count(target)
+        if self.layout.per_slot[target]:
+            real = real + self.layout.per_slot[target] * (self.layout.rows[GRAPHS] - 1 - self.count(GRAPHS))
         if not most_ends:
             return torch.full_like(numbers, rows - 1)
         ends = _clamp(rows - real, 1, most_ends)
@@ -130,7 +142,8 @@ class HostRows(Rows):
     def slots(self, axis: int) -> Tensor:
         if axis == GRAPHS:
             return self.steps(axis)
-        counts = np.append(self.table[axis, 1:], self.layout.rows[axis]) - self.table[axis]
+        starts = self.starts(axis).numpy() if self.layout.per_slot[axis] else self.table[axis]
+        counts = np.append(starts[1:], self.layout.rows[axis]) - starts
         return torch.from_numpy(np.arange(len(counts)).repeat(counts))
 
     def keeping(self, kept: Mapping[int, Tensor]) -> tuple[Rows, dict[int, Tensor]]:

@@ -16,7 +16,7 @@ from ...intrinsics import copy, fetch_add, fill, load, prefetch, store
 from ...jit import kernel, subroutine
 from ...sources.columnar.widen import RAW, convert
 
-COPY, SHIFT, SHIFT_IN_PLACE, PAD, PAD_INDEX, MASK, ASSIGN, OFFSETS, IDS = range(9)
+COPY, SHIFT, SHIFT_IN_PLACE, PAD, PAD_INDEX, MASK, ASSIGN, OFFSETS, IDS, COUNTS = range(10)
 #: What `assemble` returns.
 DONE, OVER_SIZE, BAD_INDEX, BAD_GRAPH, OUT_OF_BOUNDS = range(5)
 
@@ -69,7 +69,7 @@ def _locate(
     index: np.ndarray,
     starts: np.ndarray,
     part_rows: np.ndarray,
-    capacity: np.ndarray,
+    limits: np.ndarray,
     table: np.ndarray,
 ) -> int:
     """Fill `table`: by axis, the graphs' offsets in the batch; then those in their columns; then their parts.
@@ -77,7 +77,7 @@ def _locate(
     Its last two rows are scratch space.
     """
     axes, count = starts.shape[1], len(ids)
-    if count > capacity[axes]:
+    if count > limits[1, axes]:
         return OVER_SIZE
     for at in range(count):
         if not 0 <= ids[at] < (len(index) if len(index) else len(starts) - 1):
@@ -101,7 +101,7 @@ def _locate(
         table[2 * axes + 1, at] = row - part_rows[part]
         table[2 * axes + 2, at] = part
     for axis in range(axes + 1):
-        if table[axis, count] > capacity[axis]:
+        if table[axis, count] + limits[2, axis] * (limits[1, axes] - count) > limits[1, axis]:
             return OVER_SIZE
         for at in range(count + 1, table.shape[1]):
             table[axis, at] = table[axis, count]
@@ -191,7 +191,7 @@ def _gather(
 
 
 @subroutine
-def _repeat(to: int, written: int, total: int) -> None:
+def repeat(to: int, written: int, total: int) -> None:
     """Extend the `written` bytes at `to` to `total` by repeating them."""
     while written < total:
         more = min(written, total - written)
@@ -220,8 +220,8 @@ def _pad_index(op: np.ndarray, to: int, count: int, real: int, rows: int) -> Non
 
 
 @subroutine
-def _assign(to: int, offsets: np.ndarray, count: int, rows: int) -> None:
-    """Write each row's graph. Pad rows belong to the last slot."""
+def _assign(to: int, offsets: np.ndarray, count: int, rows: int, seated: int) -> None:
+    """Write each row's graph. The first `seated` pad rows have a free slot each, and the rest have the last."""
     at = 0
     for graph in range(count + 1):
         end, slot = (offsets[graph + 1], graph) if graph < count else (rows, len(offsets) - 1)
@@ -233,16 +233,24 @@ def _assign(to: int, offsets: np.ndarray, count: int, rows: int) -> None:
         for place in range(at, end):
             store(to, place, 8, slot)
         at = end
+    for place in range(seated):
+        store(to, offsets[count] + place, 8, count + place)
 
 
 @subroutine
-def _complete(op: np.ndarray, to: int, table: np.ndarray, count: int, budget: np.ndarray, names: np.ndarray) -> None:
+def _complete(op: np.ndarray, to: int, table: np.ndarray, count: int, limits: np.ndarray, names: np.ndarray) -> None:
     """Run an operation that reads no column and no pattern."""
-    kind, axis, span, graphs = op[_KIND], op[_AXIS], op[_SPAN], len(budget) - 1
+    kind, axis, span, graphs = op[_KIND], op[_AXIS], op[_SPAN], limits.shape[1] - 1
+    budget, per_slot, target = limits[0], limits[2], op[_TARGET]
+    free = budget[graphs] - 1 - count
     real, rows = table[axis, count], budget[axis]
     if kind == PAD_INDEX:
-        pads, target = (rows - real) * span // op[_STRIDE], op[_TARGET]
-        _pad_index(op, to + real * span * op[_WIDTH], pads, table[target, count], budget[target])
+        pads, first = (rows - real) * span // op[_STRIDE], table[target, count] + per_slot[target] * free
+        _pad_index(op, to + real * span * op[_WIDTH], pads, first, budget[target])
+    elif kind == COUNTS:
+        for at in range(count, rows - 1):
+            store(to, at, op[_WIDTH], per_slot[target])
+        store(to, rows - 1, op[_WIDTH], budget[target] - table[target, count] - per_slot[target] * free)
     elif kind == MASK:
         fill(to, 1, real)
         fill(to + real, 0, rows - real)
@@ -251,13 +259,13 @@ def _complete(op: np.ndarray, to: int, table: np.ndarray, count: int, budget: np
             store(to, at, 8, names[at] if at < count else -1)
     elif kind == OFFSETS:
         for at in range(budget[graphs]):
-            store(to, at, 8, span * (at if axis == graphs else table[axis, at]))
+            store(to, at, 8, span * (at if axis == graphs else table[axis, at] + per_slot[axis] * max(at - count, 0)))
         store(to, budget[graphs], 8, span * rows)
     elif axis == graphs:
         for at in range(rows * span):
             store(to, at, 8, at // span)
     else:
-        _assign(to, table[axis], count, rows)
+        _assign(to, table[axis], count, rows, per_slot[axis] * free)
 
 
 @subroutine
@@ -270,7 +278,7 @@ def _pad(op: np.ndarray, to: int, steps: int, patterns: np.ndarray, piece: int, 
         fill(to + low, 0, high - low)
     elif low < high:
         copy(to + low, np.int64(patterns.ctypes.data) + op[_START], min(period, high - low))
-        _repeat(to + low, period, high - low)
+        repeat(to + low, period, high - low)
 
 
 @kernel
@@ -293,7 +301,7 @@ def assemble(
     """Write one batch for each of `tables`, from the graphs `ids[bounds[k]:bounds[k + 1]]`.
 
     Args:
-        limits: Rows 0 and 1 are the budget and the capacity, by axis, with the graph slots last.
+        limits: By axis, with the graph slots last: the budget, the room in a full batch, and `Axis.per_slot`.
         names: What `graph_ids` says for each of `ids`.
         index, starts, part_rows: See `Columns`.
         columns: By part and field, the four numbers that describe a column.
@@ -309,7 +317,7 @@ def assemble(
     budget = limits[0]
     for micro in range(len(tables)):
         table, low, count = tables[micro], bounds[micro], bounds[micro + 1] - bounds[micro]
-        status = _locate(ids[low : low + count], index, starts, part_rows, limits[1], table)
+        status = _locate(ids[low : low + count], index, starts, part_rows, limits, table)
         if status != DONE:
             return status
         piece = fetch_add(counters + 8 * (1 + micro), 1) if counters else 0
@@ -332,7 +340,7 @@ def assemble(
                 elif kind == PAD:
                     _pad(op, to + real * step, rows - real, patterns, 0, 1)
                 else:
-                    _complete(op, to, table, count, budget, names[low:])
+                    _complete(op, to, table, count, limits, names[low:])
                 if bad != -1:
                     return BAD_INDEX | ((low + bad) * len(program) + number) << 3 if bad >= 0 else OUT_OF_BOUNDS
             if not counters:

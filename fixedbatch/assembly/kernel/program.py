@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ...errors import SchemaError
+from ...schema import quantities
 from ...schema.axes import EDGE
 from ...schema.dtypes import numpy_dtype
 from ...schema.fields import GRAPHS, NOWHERE, Field, Schema
@@ -40,7 +41,7 @@ def write_program(
             ops += _value_ops(op._replace(field=output.number), field, layout, pad, patterns)
         else:
             ops.append(op._replace(kind=_KINDS[output.role]))
-    ops = [op for op in ops if pads is not None or op.kind not in (gather.PAD, gather.PAD_INDEX)]
+    ops = [op for op in ops if pads is not None or op.kind not in (gather.PAD, gather.PAD_INDEX, gather.COUNTS)]
     program = np.array(ops, dtype=np.int64).reshape(-1, len(Op._fields))
     return program, np.frombuffer(patterns + b"\0", dtype=np.uint8)
 
@@ -59,7 +60,10 @@ def _value_ops(op: Op, field: Field, layout: Layout, pad: Tensor, patterns: byte
             if uniform
             else op._replace(kind=gather.COPY)
         )
-        if NOWHERE in targets:
+        if (counted := quantities.counted_axis(field, layout.schema)) is not None:
+            _check_holds(field, layout.schema, counted, layout.rows[counted], "counts")
+            yield op._replace(kind=gather.COUNTS, target=counted)
+        elif NOWHERE in targets:
             pattern = rows.contiguous().view(torch.uint8).numpy().tobytes()
             yield op._replace(
                 kind=gather.PAD, stride=len(targets), start=len(patterns), length=len(pattern) * any(pattern)
@@ -90,10 +94,14 @@ def _ends_apart(field: Field, target: int, schema: Schema) -> int:
 def check_dtype(field: Field, schema: Schema, budget: list[int]) -> None:
     """Insist that an index can point at every row of its targets."""
     for target in set(field.targets) - {NOWHERE}:
-        rows, most = budget[target], torch.iinfo(field.dtype).max
-        if rows - 1 > most:
-            setting = "num_graphs" if target == GRAPHS else schema.axes[target].setting
-            raise SchemaError(
-                f"{field.label} has dtype {field.dtype}, which holds at most {most}, but {setting}={rows} needs "
-                f"indices up to {rows - 1}.\nGive it a wider dtype, or lower {setting}."
-            )
+        _check_holds(field, schema, target, budget[target], "indices")
+
+
+def _check_holds(field: Field, schema: Schema, target: int, rows: int, what: str) -> None:
+    needed, most = rows - (what == "indices"), torch.iinfo(field.dtype).max
+    if needed > most:
+        setting = "num_graphs" if target == GRAPHS else schema.axes[target].setting
+        raise SchemaError(
+            f"{field.label} has dtype {field.dtype}, which holds at most {most}, but {setting}={rows} needs "
+            f"{what} up to {needed}.\nGive it a wider dtype, or lower {setting}."
+        )

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from ...planning.budget import Budget, name_graphs
-from ...planning.plan import running_total
+from ...planning.plan import NO_IDS, running_total
 from ...planning.rng import new_state
 from ...planning.strategies import OverSizeStrategy
+from ...schema import quantities
 from ...schema.axes import EDGE
 from ...schema.dtypes import item_size
 from ...schema.fields import GRAPHS, NOWHERE, Field, Schema
@@ -24,6 +25,8 @@ from .runner import index_error
 from .trim_kernel import AXIS, END, FIRST, TARGET, cut, select_rows
 
 _ADVICE = "choose an over_size_strategy that trims them; even then a graph keeps one node, and all its seeds"
+#: Shifts reach the same image if they agree to one part in this many of their unit.
+_FINENESS, _MIXERS = 8, np.array([0x9E3779B1, 0x85EBCA6B, 0x7FEB352D])
 
 
 class Trimmer:
@@ -40,6 +43,11 @@ class Trimmer:
         self._links = np.array(links, dtype=np.int64).reshape(-1, 4)
         axes = range(len(schema.axes))
         self._seeds = [n for n, field in enumerate(schema.fields) if field.name == SEEDS and field.axis != GRAPHS]
+        shifts = (
+            quantities.numbers_of(schema, each) for each in (quantities.VECTOR, quantities.SHIFT, quantities.CELL_SHIFT)
+        )
+        #: By axis, the field that best tells the periodic images of an edge apart.
+        self._shifts = {schema.fields[number].axis: number for numbers in shifts for number in numbers}
         nodes, linking = ([at for at in axes if schema.axes[at].links == links] for links in (False, True))
         named = {schema.fields[n].axis for n in self._seeds} | {link[TARGET] for link in links if link[AXIS] == GRAPHS}
         self._anchors = np.array(sorted(nodes, key=lambda at: (at not in named, -budget.capacity[at])), dtype=np.int64)
@@ -71,11 +79,11 @@ class Trimmer:
         for number in self._seeds:
             safe[base[fields[number].axis] : base[fields[number].axis + 1]] = columns.gather(number, ids).cpu().numpy()
         (time, kept), new_starts = np.empty((2, base[-1] + 1), dtype=np.uint32), np.empty_like(starts)
-        settings = self._ends, self._phases, self._anchors, self.budget.capacity
+        settings = self._images(columns, base), self._ends, self._phases, self._anchors, self.budget.room(len(ids))
         # A sampler lists nodes hop by hop, and the farthest matter least.
         cut(links, aims, *settings, starts, safe, bool(self._seeds), new_state(seed), time, kept, new_starts)
-        if (new_starts[-1] > self.budget.capacity).any():
-            raise self.budget.error(f"After trimming, {name_graphs(names)}", new_starts[-1], _ADVICE)
+        if ((load := new_starts[-1] - self.budget.per_slot * len(ids)) > self.budget.capacity).any():
+            raise self.budget.error(f"After trimming, {name_graphs(names)}", load, _ADVICE, count=len(ids))
 
         bounds, totals = running_total(new_starts[-1]).tolist(), [*new_starts[-1].tolist(), len(ids)]
         values: list[Tensor | list[object]] = []
@@ -83,6 +91,8 @@ class Trimmer:
         for number, field in enumerate(fields):
             if field.axis == GRAPHS:
                 value = columns.values(number, ids)
+                if (axis := quantities.counted_axis(field, self.schema)) is not None and isinstance(value, Tensor):
+                    value = value - torch.from_numpy(np.diff((starts - new_starts)[:, axis])).to(value).view_as(value)
             elif _is_lanes(field):
                 lanes = indices[: totals[field.axis] * field.width].reshape(field.shape(totals[field.axis]))
                 indices = indices[lanes.size :]
@@ -96,6 +106,13 @@ class Trimmer:
                 indices = indices[len(component) :]
             values.append(value)
         return Columns(self.schema, [values], new_starts)
+
+    def _images(self, columns: Columns, base: np.ndarray) -> np.ndarray:
+        images = np.zeros(base[-1], dtype=np.int64) if self._shifts else NO_IDS
+        for axis, number in self._shifts.items():
+            shifts = columns.gather(number, np.arange(len(columns))).detach().cpu().double().nan_to_num().numpy()
+            images[base[axis] : base[axis + 1]] = np.rint(shifts * _FINENESS).astype(np.int64) @ _MIXERS
+        return images
 
     def _read_links(self, columns: Columns, names: np.ndarray, links: np.ndarray, firsts: np.ndarray) -> np.ndarray:
         """The rows that the links point at, where `firsts` has each graph's first row on each axis."""

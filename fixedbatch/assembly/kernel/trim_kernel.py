@@ -158,19 +158,26 @@ def _remove(time: np.ndarray, alive: np.ndarray, end: int) -> None:
 
 
 @allocating_subroutine
-def _ties(time: np.ndarray, moment: int, one: np.ndarray, other: np.ndarray, salt: int) -> np.ndarray:
-    """The rows whose time is `moment`, with a finer one. The k-th of parallel edges shares it with the k-th reverse."""
+def _ties(
+    time: np.ndarray, moment: int, one: np.ndarray, other: np.ndarray, images: np.ndarray, salt: int
+) -> np.ndarray:
+    """The rows whose time is `moment`, with a finer one.
+
+    The k-th of parallel edges to one periodic image shares it with the k-th reverse to the opposite image.
+    """
     size, found = 4 * _count(time, moment) + 1, 0
-    ties, seen = np.empty((size // 4, 2), np.int64), np.zeros((size, 2), np.int64)
+    ties, seen = np.empty((size // 4, 2), np.int64), np.zeros((size, 3), np.int64)
     for low in range(0, len(time), 64):  # Few blocks hold one, and counting is vector code.
         for at in range(low, min(low + 64, len(time)) if _count(time[low : low + 64], moment) else 0):
             if time[at] != moment:
                 continue
-            key, slot = (np.int64(one[at]) << 32) + np.int64(other[at]), _hash(one[at], other[at], ~salt) % size
-            while seen[slot, 1] and seen[slot, 0] != key:
+            key, image = (np.int64(one[at]) << 32) + np.int64(other[at]), images[at] if len(images) else 0
+            shared = abs(image) if one[at] == other[at] else image if one[at] < other[at] else -image
+            slot = _hash(one[at], other[at], ~salt + shared) % size
+            while seen[slot, 1] and (seen[slot, 0] != key or seen[slot, 2] != image):
                 slot = (slot + 1) % size
-            seen[slot, 0], seen[slot, 1] = key, seen[slot, 1] + 1
-            ties[found, 0], ties[found, 1] = at, _hash(one[at], other[at], salt + seen[slot, 1] * 0x61C88647)
+            seen[slot, 0], seen[slot, 1], seen[slot, 2] = key, seen[slot, 1] + 1, image
+            ties[found, 0], ties[found, 1] = at, _hash(one[at], other[at], salt + shared + seen[slot, 1] * 0x61C88647)
             found += 1
     return ties
 
@@ -187,6 +194,7 @@ def _cut_links(
     ends: np.ndarray,
     links: np.ndarray,
     aims: np.ndarray,
+    images: np.ndarray,
     salt: int,
 ) -> None:
     """Remove `excess` edges, each with its reverse, also from a type that mirrors theirs."""
@@ -202,7 +210,10 @@ def _cut_links(
         if each == axis:
             moment, excess = _moment(own, left, 1 << _BITS, excess)
         _remove(own, left, moment)
-        ties, changed[each] = _ties(own, moment if moment < 1 << _BITS else _NEVER, one, other, salt), 1
+        ties, changed[each] = (
+            _ties(own, moment if moment < 1 << _BITS else _NEVER, one, other, images[low:high], salt),
+            1,
+        )
         for bit in range(31 if each == axis else -1, -1, -1):
             gone = 0
             for at in range(len(ties)):
@@ -216,6 +227,7 @@ def _cut_links(
 def cut(
     links: np.ndarray,
     aims: np.ndarray,
+    images: np.ndarray,
     ends: np.ndarray,
     phases: np.ndarray,
     anchors: np.ndarray,
@@ -231,6 +243,7 @@ def cut(
     """Choose the rows to keep. Each link's kept rows are moved up in `aims`, and become indices within their graph.
 
     Args:
+        images: Empty, or for each row a number for the periodic image that it reaches. Its reverse has the negative.
         ends: For each axis of edges, its two links; otherwise -1.
         phases: Each is an axis to make fit; by axis, whether its rows are candidates; and whether it points there.
         anchors: The axes of which each graph keeps a row.
@@ -252,7 +265,7 @@ def cut(
         if excess <= 0:
             continue
         if candidates[axis] and ends[axis, 0] >= 0:
-            _cut_links(axis, excess, time, alive, safe, changed, base, ends, links, aims, draw(state, 1 << 31))
+            _cut_links(axis, excess, time, alive, safe, changed, base, ends, links, aims, images, draw(state, 1 << 31))
         else:
             times = 0
             for each in range(axes):

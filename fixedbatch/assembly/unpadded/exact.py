@@ -49,7 +49,7 @@ class ExactAssembler:
         sizes = [each.numel() * each.element_size() for each in written]
         outputs = np.array([(each.data_ptr(), size) for each, size in zip(written, sizes)], dtype=np.int64)
         tables = np.empty((1, 2 * len(rows) + 3, count + 1), dtype=np.int64)
-        limits, bounds = np.array([rows, rows]), np.array([0, count])
+        limits, bounds = np.array([rows, rows, [0] * len(rows)]), np.array([0, count])
         foreign = self._runner.run(columns, ids, bounds, names, limits, outputs.reshape(-1, 2), tables, sum(sizes))
         assert foreign is not None
 
