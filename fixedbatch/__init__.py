@@ -4,6 +4,7 @@ from importlib import import_module
 
 from .assembly.combine import CombinedBatchingCollater
 from .assembly.micro import micro_batches
+from .assembly.native import to_native
 from .assembly.unpad import unpad
 from .assembly.unpadded.nested import collate
 from .assembly.unpadded.sequences import Padded
@@ -20,6 +21,7 @@ from .loaders.replay import ExperienceReplay
 from .loaders.subgraphs import FixedSizeClusterLoader, FixedSizeNeighborLoader
 from .options import FixedSizeOptions
 from .planning.strategies import FixedSizeStrategy, OverSizeStrategy
+from .sources.formats import GraphFormat, register_format
 from .sources.nested.tree import register_collate
 from .sources.zipped import zip_datasets
 from .store.graph_store import GraphStore
@@ -38,6 +40,7 @@ __all__ = [
     "FixedSizeNeighborLoader",
     "FixedSizeOptions",
     "FixedSizeStrategy",
+    "GraphFormat",
     "GraphStore",
     "OverSizeError",
     "OverSizeStrategy",
@@ -54,7 +57,9 @@ __all__ = [
     "micro_batches",
     "prepare",
     "register_collate",
+    "register_format",
     "set_aggregation_dim_size",
+    "to_native",
     "unpad",
     "zip_datasets",
 ]

@@ -13,6 +13,7 @@ import torch
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
 from ..assembly.collator import Batch
+from ..assembly.native import may_be_native, to_native
 from ..epochs.epochs import Epochs
 from ..epochs.ledger import Ledger
 from ..epochs.order import Order
@@ -83,7 +84,10 @@ class Loader(DataLoader):
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
         if self.batch_sampler is not self._steps:  # Lightning's wrapper for prediction must see the indices.
             return super().__iter__()
-        return self._epochs.batches(self._workers)
+        return self._handed_back(self._epochs.batches(self._workers))
+
+    def _handed_back(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        return map(to_native, batches) if may_be_native(self._epochs.pipeline.collator) else batches
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
@@ -118,6 +122,9 @@ class Loader(DataLoader):
 
     def peek(self, count: int | None = None) -> Iterator[Batch]:
         """The batches of the next pass, or the first `count` of them, without moving the loader or any generator."""
+        return self._handed_back(self._peek(count))
+
+    def _peek(self, count: int | None) -> Iterator[Batch]:
         source, workers = self._epochs.current().source, self._workers
         # Only a stream's batches depend on the number of its workers.
         pool = self._epochs.pool.for_a_look(workers, 0 if source.ordered is None else workers.count)
@@ -126,11 +133,11 @@ class Loader(DataLoader):
             yield from Randomness(None).iterate(batches) if self._epochs.order.like_torch else batches
 
     def extremes(self, most: int = 200) -> Iterator[Batch]:
-        """Like `peek(most)`; but where the plan tells which they are, the first steps and the most padded ones."""
+        """Like `peek(most)`, as PyG's; but where the plan tells which they are, the first and the most padded steps."""
         pipeline, epoch = self._epochs.current(), self._epochs.upcoming()
         plan, source = epoch.plan, pipeline.source
         if plan is None or not plan.num_batches or not pipeline.direct or not source.sizes.take(NO_IDS).shape[1]:
-            yield from self.peek(most)
+            yield from self._peek(most)
             return
         loads = np.column_stack([plan.loads(source.sizes.whole), plan.counts])
         least = np.where(plan.counts[:, None] > 0, loads, loads.max() + 1).argmin(axis=0) // pipeline.sharding.repeats
@@ -217,7 +224,7 @@ class Loader(DataLoader):
         if not ledger.seen:
             ledger = Ledger(quiet=True)
             ledger.open(observe=True)
-            for batch in self.peek(_REPORTED):
+            for batch in self._peek(_REPORTED):
                 ledger.enter(batch)
         return ledger.report_of_batches(source.schema.axes if source.schema else (), rules.strategy)
 

@@ -13,9 +13,10 @@ from torch_geometric.data.data import BaseData
 
 from ..assembly.batch import extents_in
 from ..assembly.collator import Batch, PaddedCollator, known_schema
+from ..assembly.native import may_be_native, to_native
 from ..assembly.padder import Padding, warn_of_losses
 from ..options import FixedSizeOptions
-from ..planning.budget import Budget
+from ..planning.budget import Budget, costs
 from ..planning.growth import Growth
 from ..planning.steps import Step
 from ..planning.strategies import OverSizeStrategy
@@ -112,7 +113,7 @@ class FixedSizeCollater:
         columns = self._collator.reader(graphs).read(graphs, step.ids, defer=True)
         budgets = self._collator.budgets
         if self._growth is not None or len(budgets) > 1:
-            load = [*columns.sizes().sum(axis=0).tolist(), len(graphs)]
+            load = [*costs(budgets[-1].axes, columns.sizes()).sum(axis=0).tolist(), len(graphs)]
             fitting = (
                 at for at, budget in enumerate(budgets) if all(map(le, load, [*budget.capacity.tolist(), budget.slots]))
             )
@@ -125,7 +126,7 @@ class FixedSizeCollater:
         if losses and not self._warned:
             self._warned = True
             warn_of_losses([], losses.trimmed, "")
-        return batch
+        return to_native(batch) if may_be_native(self._collator) else batch
 
     def _start(self, graphs: Sequence[Sample]) -> None:
         """Begin with the least budget for the first graphs' axes."""

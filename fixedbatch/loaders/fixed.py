@@ -10,11 +10,13 @@ from torch.utils.data import IterableDataset
 
 from ..assembly.batch import extents_in
 from ..assembly.collator import Batch, PaddedCollator
+from ..assembly.native import to_native
 from ..assembly.padder import Padding
 from ..epochs.order import Order
 from ..epochs.proxy import unwrapped
 from ..epochs.ranks import StepOptions
 from ..options import FixedSizeOptions
+from ..planning.budget import costs
 from ..planning.report import Report
 from ..planning.steps import Step
 from ..planning.strategies import FixedSizeStrategy, OverSizeStrategy
@@ -156,12 +158,13 @@ class FixedSizeDataLoader(Loader):
         if len(self.fixed_size_options.smaller_shapes) == 0 or (len(budgets) == 1 and source.ordered is None):
             return [self.first()]
         if source.ordered is not None:
-            shapes = {tuple(extents_in(batch)[0].layout.rows): batch for batch in self.peek(200)}
-            return [shapes[rows] for rows in sorted(shapes)]
-        sizes = source.sizes.whole
+            shapes = {tuple(extents_in(batch)[0].layout.rows): batch for batch in self._peek(200)}
+            return [to_native(shapes[rows]) for rows in sorted(shapes)]
+        sizes = costs(budgets[-1].axes, source.sizes.whole)
         small = np.argsort((sizes / np.maximum(source.sizes.summary.largest, 1)).max(axis=1))[: budgets[-1].slots]
         fitting = [(sizes[small].cumsum(axis=0) <= budget.capacity).all(axis=1) for budget in budgets]
-        return self._collated(Step.of(small[fits])._replace(shape=shape) for shape, fits in enumerate(fitting))
+        steps = (Step.of(small[fits])._replace(shape=shape) for shape, fits in enumerate(fitting))
+        return list(map(to_native, self._collated(steps)))
 
 
 def _open_stream(dataset: Dataset, settings: Settings, given: FixedSizeOptions | None) -> Source:

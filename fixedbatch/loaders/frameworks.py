@@ -15,6 +15,7 @@ import torch
 from torch.utils.data import DistributedSampler, RandomSampler, SequentialSampler
 
 from ..assembly.collator import Batch
+from ..assembly.native import may_be_native, to_native
 from ..epochs.epochs import Epochs
 from ..epochs.pipeline import Pipeline
 from ..epochs.planned import PlannedPipeline
@@ -71,12 +72,16 @@ class Collate:
     def __init__(self, pipeline: Pipeline, samples: Callable[[list[Sample]], Batch] | None = None) -> None:
         self._job: Job | None = pipeline.job if isinstance(pipeline, PlannedPipeline) else None
         self._repeats = pipeline.sharding.repeats
+        self._native = may_be_native(pipeline.collator)
         self.samples = samples
 
     def of(self, pipeline: Pipeline) -> Collate:
         return Collate(pipeline, self.samples)
 
     def __call__(self, samples: Sequence[Sample]) -> Batch:
+        return to_native(self._collate(samples)) if self._native else self._collate(samples)
+
+    def _collate(self, samples: Sequence[Sample]) -> Batch:
         job = self._job
         if isinstance(samples, Picks):
             if isinstance(samples.indices, (Made, _Token)):
