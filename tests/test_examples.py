@@ -27,3 +27,12 @@ def run_example(name, *arguments, needs=(), launcher=()):
 def test_the_loss_falls(name, needs):
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", run_example(name, needs=needs))]
     assert losses[-1] < 0.7 * losses[0]
+
+
+def test_dynamics_keeps_its_trajectory_in_a_few_shapes():
+    output = run_example("dynamics", needs=["ase"])
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", output)]
+    padded, plain = map(int, re.search(r"(\d+) shapes with padding, and (\d+) without", output).groups())
+    assert losses[-1] < 0.1 * losses[0]
+    assert padded <= 3 < 10 < plain
+    assert float(re.search(r"at most (\S+)", output)[1]) < 1e-9
