@@ -75,6 +75,13 @@ def check_batch(batch, graphs, **collate):
     check_padding(batch)
 
 
+def free_slots(batch, nodes):
+    """Those before the last that have a pad node each, as they do in a batch of structures."""
+    signs = ("atomic_numbers", "energy", "forces", "stress", "shifts", "unit_shifts", "edge_cell_shift")
+    structures = not isinstance(batch, HeteroData) and "pos" in nodes and any(key in nodes for key in signs)
+    return list(range(int(batch.graphs_mask.sum()), batch.num_graphs - 1)) if structures else []
+
+
 def check_padding(batch):
     """The promises that need no oracle, and so hold after trimming too."""
     assert all(value.is_contiguous() for value in leaves(batch).values() if isinstance(value, Tensor))
@@ -82,7 +89,8 @@ def check_padding(batch):
         if "ptr" in store:
             pad = ~store.nodes_mask
             assert pad[-1]
-            assert (store.batch[pad] == batch.num_graphs - 1).all()
+            free = free_slots(batch, store)
+            assert store.batch[pad].tolist() == free + [batch.num_graphs - 1] * (int(pad.sum()) - len(free))
             assert torch.equal(store.ptr.diff(), torch.bincount(store.batch))
     for store in batch.edge_stores:
         if "edge_index" in store and "edges_mask" in store:
@@ -91,6 +99,7 @@ def check_padding(batch):
                 assert (index >= 0).all()
                 assert torch.equal(nodes.nodes_mask[index], store.edges_mask)
                 degree = torch.bincount(index, minlength=len(nodes.nodes_mask))[~nodes.nodes_mask]
+                degree = degree[len(free_slots(batch, nodes)) :]
                 if ends[0] is ends[1] and "pos" in nodes:  # No loops, so each end misses the first or the last.
                     degree = degree[1:] if end else degree[:-1]
                 assert degree.max() - degree.min() <= 1
