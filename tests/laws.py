@@ -78,7 +78,7 @@ def check_batch(batch, graphs, **collate):
 def free_slots(batch, nodes):
     """Those before the last that have a pad node each, as they do in a batch of structures."""
     signs = ("atomic_numbers", "energy", "forces", "stress", "shifts", "unit_shifts", "edge_cell_shift")
-    structures = not isinstance(batch, HeteroData) and "pos" in nodes and any(key in nodes for key in signs)
+    structures = not isinstance(batch, HeteroData) and {"pos", "positions"} & set(nodes) and set(signs) & set(nodes)
     return list(range(int(batch.graphs_mask.sum()), batch.num_graphs - 1)) if structures else []
 
 
@@ -100,7 +100,7 @@ def check_padding(batch):
                 assert torch.equal(nodes.nodes_mask[index], store.edges_mask)
                 degree = torch.bincount(index, minlength=len(nodes.nodes_mask))[~nodes.nodes_mask]
                 degree = degree[len(free_slots(batch, nodes)) :]
-                if ends[0] is ends[1] and "pos" in nodes:  # No loops, so each end misses the first or the last.
+                if ends[0] is ends[1] and {"pos", "positions"} & set(nodes):  # No loops, so each end misses one.
                     degree = degree[1:] if end else degree[:-1]
                 assert degree.max() - degree.min() <= 1
                 assert (index[~store.edges_mask].diff() >= 0).all()

@@ -130,7 +130,7 @@ def test_pad_edges_outreach_real_ones_in_any_unit(convert, scale, how):
 @pytest.mark.parametrize("key", ["pos", "positions", "coords"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_a_stated_cutoff_spaces_all_pad_atoms(key, dtype):
-    graph = Data(**{key: torch.eye(3, dtype=dtype)}, edge_index=torch.tensor([[0], [1]]), num_nodes=3)
+    graph = Data(**{key: torch.eye(3).to(dtype)}, edge_index=torch.tensor([[0], [1]]), num_nodes=3)
     options = FixedSizeOptions.from_json(FixedSizeOptions(1000, 3000, cutoff=40).to_json())
     batch = FixedSizeCollater(options)([graph])
     points = batch[key].float()
