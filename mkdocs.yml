@@ -51,6 +51,7 @@ nav:
       - migration.md
       - models.md
       - transforms.md
+      - atoms.md
       - sampling.md
       - scaling.md
       - serving.md

@@ -15,6 +15,7 @@ from ..assembly.layout import ASSIGNMENT, MASK, POINTER, Layout
 from ..assembly.micro import micro_batches
 from ..schema import paths, pyg
 from ..schema.fields import GRAPHS, OBJECT, Field
+from ..schema.quantities import counted_axis
 from ..sources.nested.tensors import map_leaves, tensors_of
 from .rules.scope import NEEDS_MASKS, Rows
 
@@ -76,6 +77,9 @@ def stretch(example: BaseData, taken: Collection[int]) -> tuple[BaseData, dict[i
             elif role == ASSIGNMENT:
                 value = torch.cat([value, value.new_full((length - len(value),), layout.rows[GRAPHS] - 1)])
                 value[value == layout.rows[GRAPHS] - 1] = lengths[GRAPHS] - 1
+            elif (counted := counted_axis(field, layout.schema)) is not None:
+                last = value[-1:] + (lengths[counted] - layout.rows[counted])
+                value = torch.cat([value[:-1], value.new_zeros(length - len(value), *value.shape[1:]), last])
             else:
                 value = _extended(value, field.dim, length)
                 _point_at_padding(field, value, layout.rows[field.axis] * field.unit, reals, lengths)

@@ -131,12 +131,12 @@ def _in_order(sizes: np.ndarray, orders: Sequence[np.ndarray], slots: int) -> np
         return np.maximum(np.ceil(mean * scales).astype(np.int64), floor)
 
     best = min(map(scaled, np.linspace(1.1, 0.5, 31)), key=waste)
-    for axis in range(len(mean)):
+    for axis in np.argsort(-mean)[:8]:
         nudges = (np.where(np.arange(len(mean)) == axis, by, 1) for by in (1, 1.02, 0.98, 1.04, 0.96, 1.08))
         best = min((np.maximum(np.ceil(best * nudge).astype(np.int64), floor) for nudge in nudges), key=waste)
     # Full batches are simpler to use, so they are kept where packing gains next to nothing.
     full = np.maximum(np.max([largest(chunks(each, slots).loads(sizes)) for each in orders], axis=0), floor)
-    if waste(full) <= waste(best) * 1.03 or len(orders[0]) <= 2 * slots:
+    if waste(full) <= waste(best) * 1.03 or len(orders[0]) <= 3 * slots:
         return full
     return best if orders[1:] else np.maximum(largest(next_fit(sizes, orders[0], best, slots).loads(sizes)), floor)
 

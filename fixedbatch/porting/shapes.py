@@ -83,7 +83,7 @@ def _merged(needs: Sequence[Needs]) -> list[Capacity]:
 
 
 def _capacity(budget: Budget) -> Capacity:
-    return {None: budget.slots, **dict(zip((axis.name for axis in budget.axes), budget.capacity.tolist()))}
+    return {None: budget.slots, **dict(zip((axis.name for axis in budget.axes), budget.room(budget.slots).tolist()))}
 
 
 def _most(capacities: Iterable[Capacity]) -> Capacity:

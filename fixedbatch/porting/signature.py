@@ -88,7 +88,7 @@ class Signature:
     def example(self, arguments: Arguments, real: list[int], rows: list[int], per_graph: list[int]) -> BaseData:
         """A padded batch that holds the call's tensors, as `make_static` takes it."""
         layout, (leaves, masks) = self._layout(rows), self.pad(arguments, real, rows)
-        layout.budget.per_graph = np.minimum(layout.budget.capacity, per_graph)
+        layout.budget.per_graph = np.minimum(layout.budget.room(1), per_graph)
         tensors = [(place, leaf) for place, leaf in zip(self.places, leaves) if isinstance(leaf, Tensor)]
         values = [(place.field, leaf) for place, leaf in tensors if place]
         values += [(field, masks[field.store][field.name]) for field in self.masks]
