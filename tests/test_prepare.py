@@ -11,17 +11,19 @@ from torch import nn
 from torch.utils.data import DistributedSampler, WeightedRandomSampler
 from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader, LinkNeighborLoader, NeighborLoader, RandomNodeLoader
-from torch_geometric.nn import GraphConv, GraphSAGE, SAGEConv, Sequential, global_mean_pool, to_hetero
+from torch_geometric.nn import GraphConv, GraphSAGE, SAGEConv, Sequential, global_add_pool, global_mean_pool, to_hetero
 from torch_geometric.transforms import ToUndirected
 from torch_geometric.typing import WITH_PYG_LIB
-from torch_geometric.utils import dropout_edge, to_dense_batch
+from torch_geometric.utils import dropout_edge, scatter, to_dense_batch
 
 import fixedbatch
 from fixedbatch import prepare
+from fixedbatch.sources.nested.tensors import tensors_of
 
 from . import scripts
 from .graphs import CITES, graph, in_memory, random_graphs
 from .scripts import Tracer, close, fit, numbered
+from .structures import structures
 from .test_examples import run_example
 from .test_frameworks import torchrun
 
@@ -485,3 +487,30 @@ def test_neighbor_sampling(name):
     torch.manual_seed(1)
     close(ours, fit(twin, lambda: plain[0], plain[1:], step))
     assert (len(tracer.programs), tracer.calls) == (2, 2 * (len(train) + len(test)))
+
+
+class Springs(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stiffness = nn.Parameter(torch.ones((), dtype=torch.float64))
+
+    def forward(self, pos, edge_index, batch):
+        energies = self.stiffness * (pos[edge_index[0]] - pos[edge_index[1]]).norm(dim=1, keepdim=True)
+        return global_add_pool(scatter(energies, edge_index[0], dim_size=len(pos)), batch)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_structures_run_padded_in_one_shape(shuffle):
+    original, shapes = Springs(), set()
+
+    def note_shapes(module):
+        return lambda *args, **kwargs: (
+            shapes.add(str([each.shape for each in tensors_of((args, kwargs))])) or module(*args, **kwargs)
+        )
+
+    model, loader = prepare(original, DataLoader(structures() * 3, 4, shuffle), compile=note_shapes)
+    for data in loader:
+        arguments = data.pos, data.edge_index, data.batch
+        torch.testing.assert_close(model(*arguments), original(*arguments), rtol=1e-9, atol=1e-9)
+    assert len(shapes) == 1
