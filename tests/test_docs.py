@@ -4,18 +4,16 @@ import os
 import re
 import subprocess
 import sys
-from importlib import metadata
+from importlib import import_module, metadata
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
 
-import fixedbatch
-
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 #: Each block of Python, and each comment that names what the blocks after it need, up to the next such comment.
-PARTS = re.compile(r"^<!-- needs: (?P<needs>[^\n]*) -->$|^```python\n(?P<code>.*?)^```", re.DOTALL | re.MULTILINE)
+PARTS = re.compile(r"^<!-- needs: (?P<needs>[^\n]*) -->$|^```(?:python|py)\n(?P<code>.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 def installed(requirement):
@@ -102,6 +100,8 @@ def test_the_links_of_a_page_lead_somewhere(page):
     assert broken_links(page) == []
 
 
-def test_the_api_page_lists_every_public_name():
-    text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert [name for name in fixedbatch.__all__ if f"`{name}`" not in text] == [], "Run `make docs`."
+@pytest.mark.parametrize("module", ["", ".nn", ".transforms", ".devices", ".ipu", ".planning"])
+def test_each_public_name_is_on_the_api_page_and_has_an_example(module):
+    page, module = (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), import_module(f"fixedbatch{module}")
+    assert [name for name in module.__all__ if f"[**`{name}`**]" not in page] == [], "Run `make docs`."
+    assert [name for name in module.__all__ if "Examples:" not in getattr(module, name).__doc__] == []

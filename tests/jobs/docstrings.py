@@ -15,8 +15,9 @@ ran, failed = 0, 0
 for file in sorted(Path(fixedbatch.__file__).parent.rglob("*.py")):
     for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
         text = isinstance(node, (ast.Module, ast.ClassDef, ast.FunctionDef)) and ast.get_docstring(node)
-        if not text or "Examples:" not in text:
+        if not text or ">>>" not in text:
             continue
+        assert "Examples:" in text, f"{file}: the site shows an example as code only under 'Examples:'"
         test = doctest.DocTestParser().get_doctest(text, {"__name__": "__main__"}, file.name, str(file), 0)
         try:
             doctest.DebugRunner(optionflags=doctest.ELLIPSIS).run(test)
