@@ -13,7 +13,9 @@ from packaging.requirements import Requirement
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 #: Each block of Python, and each comment that names what the blocks after it need, up to the next such comment.
-PARTS = re.compile(r"^<!-- needs: (?P<needs>[^\n]*) -->$|^```(?:python|py)\n(?P<code>.*?)^```", re.DOTALL | re.MULTILINE)
+PARTS = re.compile(
+    r"^<!-- needs: (?P<needs>[^\n]*) -->$|^```(?:python|py)\n(?P<code>.*?)^```", re.DOTALL | re.MULTILINE
+)
 
 
 def installed(requirement):
