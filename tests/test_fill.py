@@ -256,3 +256,7 @@ def test_many_ranks_plan_their_own_blocks(monkeypatch):
         assert sorted(flat(flat(epoch))) == ALL
         assert set(map(len, epoch)) == set(map(len, ranks)) == {len(epochs[0][0])}
     assert set(flat(epochs[0][0])) != set(flat(epochs[1][0]))
+
+
+def test_a_collater_takes_a_slice_of_a_dataset():
+    check_batch(FixedSizeCollater(None, True, grow=True)(STORE[5:8]), GRAPHS[5:8])

@@ -9,6 +9,7 @@ from typing import Collection, Sequence
 
 import numpy as np
 import torch
+from torch_geometric.data import Dataset
 from torch_geometric.data.data import BaseData
 
 from ..assembly.batch import extents_in
@@ -102,7 +103,7 @@ class FixedSizeCollater:
         return self._collator.options.copy() if self._sized else None
 
     def __call__(self, data_list: Sequence[Sample]) -> Batch:
-        if not isinstance(data_list, Sequence):
+        if not isinstance(data_list, (Sequence, Dataset)):
             raise TypeError(f"Expected a list of graphs, but got a {type(data_list).__name__}.")
         graphs, trims = list(data_list), self._collator.padding.over_size is not OverSizeStrategy.Error
         step = Step(
