@@ -199,3 +199,17 @@ def test_a_slice_gives_its_own_graphs(source):
     batches = list(FixedSizeDataLoader(SOURCES[source](graphs)[20:50], 6))
     assert flat(pass_of(batches)) == ALL[20:50]
     assert torch.equal(torch.cat([unpad(batch).x for batch in batches]), torch.cat([data.x for data in graphs[20:50]]))
+
+
+def test_a_stream_that_begins_to_reuse_its_object_is_refused():
+    class Turncoat(IterableDataset):
+        reuses = False
+
+        def __iter__(self):
+            return iter(Refilled()) if self.reuses else (data.clone() for _ in range(3) for data in Refilled())
+
+    loader = DataLoader(stream := Turncoat(), 5)
+    assert flat(pass_of(loader)) == flat(pass_of(loader)) == ALL * 3
+    stream.reuses = True
+    with pytest.raises(ValueError, match="changed item 0 in place"):
+        next(iter(loader))

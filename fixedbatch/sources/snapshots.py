@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import copy
 from typing import Iterable, Iterator, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 from torch import Tensor
+from torch.utils.data import IterableDataset
 
 from .edits import Watch, deep_watch
 from .nested.walk import walk
@@ -15,12 +17,14 @@ T = TypeVar("T")
 
 #: So many items are copied, to see whether the stream changes them later. If it does, all are.
 _PROBATION = 128
+#: By `id`, the streams that changed none of those items. Their later passes are only checked now and then.
+_CLEARED: WeakValueDictionary[int, IterableDataset] = WeakValueDictionary()
 
 
 def snapshots(stream: Iterable[T]) -> Iterator[T]:
     """The stream's items, each as it was when it was yielded."""
     items, watches = iter(stream), []
-    for item in items:
+    for item in () if id(stream) in _CLEARED else items:
         watches.append(deep_watch(item))
         yield _copy(item)
         if len(watches) == _PROBATION:
@@ -28,9 +32,12 @@ def snapshots(stream: Iterable[T]) -> Iterator[T]:
     if any(watch.changed() for watch in watches):
         yield from map(_copy, items)
         return
+    if len(watches) == _PROBATION and isinstance(stream, IterableDataset):
+        _CLEARED[id(stream)] = stream
+    numbered = enumerate(items, len(watches))
     del watches
     previous: tuple[object, Watch] | None = None
-    for number, item in enumerate(items, _PROBATION):
+    for number, item in numbered:
         if previous is not None and previous[1].changed():
             raise ValueError(
                 f"The stream changed item {number - 1} in place after yielding it, though it did not reuse its "
