@@ -14,7 +14,9 @@ def main() -> None:
     text = (DOCS / "benchmarks.md").read_text(encoding="utf-8")
     rows = {
         name: [float(cell.replace(",", "")) for cell in cells.split("|")]
-        for name, cells in re.findall(r"^\| `?(InMemoryDataset|list)`? \| 128 \|([\d,. |]+)\|$", text, re.MULTILINE)
+        for name, cells in re.findall(
+            r"^\| `?(GraphStore|InMemoryDataset|list)`? \| 128 \|([\d,. |]+)\|$", text, re.MULTILINE
+        )
     }
     rate, _, pyg, jraph, copy = rows["InMemoryDataset"]
     bars = {
@@ -23,9 +25,10 @@ def main() -> None:
         "jraph.dynamically_batch": rate / jraph,
         "fixedbatch, from a list": rows["list"][0],
         "fixedbatch, from an InMemoryDataset": rate,
+        "fixedbatch, from a GraphStore": rows["GraphStore"][0],
         "a plain copy of the bytes": rate * copy,
     }
-    figure = Figure(figsize=(8, 2.6), constrained_layout=True)
+    figure = Figure(figsize=(8, 2.9), constrained_layout=True)
     panel = figure.subplots()
     colors = ["#2a6fbb" if name.startswith("fixedbatch") else "#b8bec6" for name in bars]
     drawn = panel.barh(list(bars), [each / 1e6 for each in bars.values()], color=colors)

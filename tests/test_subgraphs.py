@@ -241,3 +241,14 @@ def test_seeds_move_to_other_batches_and_none_is_lost(seeds):
         batches = [batch.n_id[batch.seeds_mask] for batch in loader]
         assert len(batches) == -(-400 // seeds)
         assert sorted(torch.cat(batches).tolist()) == list(range(400))
+
+
+@needs_samplers
+def test_the_seeds_that_a_hub_crowds_out_find_room():
+    torch.manual_seed(0)
+    spokes = torch.stack([torch.arange(1, 500), torch.zeros(499, dtype=torch.long)])
+    data = Data(x=torch.randn(2000, 1), edge_index=torch.cat([torch.randint(2000, (2, 8000)), spokes], dim=1))
+    loader = FixedSizeNeighborLoader(data, [-1], batch_size=64, shuffle=True)
+    for _ in range(20):
+        seeds = [batch.n_id[batch.seeds_mask] for batch in loader]
+        assert (len(seeds), sorted(torch.cat(seeds).tolist())) == (32, list(range(2000)))

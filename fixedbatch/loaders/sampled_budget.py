@@ -115,6 +115,10 @@ def _default_options(sampled: Sampled, settings: Settings) -> FixedSizeOptions:
     single = safe_load(loader, schema, rows * 0, 1)
     if bound is not None and single is not None:  # Any one seed fits, where a bound says what that takes.
         rows = np.minimum(rows, bound) if size == 1 else np.maximum(rows, single * (single < bound))
+    # A hub crowds out most of its batch's seeds, so the others take as many more as their rows allow.
+    mean, extra = np.maximum(trial.loads.mean(axis=0), 1), spare > 1.1
+    more = min((rows / mean)[~extra].min(initial=2), 2) if size > 1 else 1
+    rows = np.where(extra, np.maximum(rows, np.ceil(mean * more)), rows).astype(np.int64)
     options = FixedSizeOptions.above(schema, rows, int(counts.max() * 1.125) + 1)
     options.adaptive = True
     return options
