@@ -276,6 +276,7 @@ def test_a_stream_saved_at_its_last_batch_starts_over():
 
 def test_nested_batches_hold_no_file_descriptors():
     loader = FixedSizeDataLoader([(data, at, data.y) for at, data in enumerate(GRAPHS)], num_workers=1)
+    next(iter(loader))  # Where workers are not forked, the dataset's own tensors now move to shared memory.
     before, batches = len(os.listdir("/dev/fd")), list(loader)
     assert [int(batch[1][0]) for batch in batches] == list(range(100))
     assert len(os.listdir("/dev/fd")) < before + 30

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import multiprocessing
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -103,12 +104,21 @@ class Pool:
             start(kept[3])
             return iter(kept[3])
         self._kept = kept = None
-        loader = DataLoader(dataset, num_workers=workers.count, generator=self.generator, **workers.arguments, **how)
+        arguments = {**workers.arguments, **how}
+        if workers.count and arguments.get("multiprocessing_context") is None and _overwhelms_a_fork_server(watched):
+            arguments["multiprocessing_context"] = "spawn"
+        loader = DataLoader(dataset, num_workers=workers.count, generator=self.generator, **arguments)
         start(loader)
         batches = iter(loader)
         if loader.persistent_workers:
             self._kept = key, workers, deep_watch(watched), loader
         return batches
+
+
+def _overwhelms_a_fork_server(dataset: Dataset) -> bool:
+    """From Python 3.14, workers start from a server that takes 256 file descriptors, and each tensor needs one."""
+    method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+    return method == "forkserver" and len(deep_watch(dataset, contents=False).tensors) > 200
 
 
 def _ahead(items: Iterator[Batch], depth: int) -> Iterator[Batch]:
