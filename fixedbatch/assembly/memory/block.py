@@ -53,8 +53,3 @@ class Packing:
         self.size = place.end + -place.end % _ALIGNMENT
         self._tensors.append((tensor, place))
         return place
-
-
-def unpack(skeleton: BaseData, block: Tensor) -> BaseData:
-    """The graph again, with tensors that are views of `block`."""
-    return map_leaves(skeleton, lambda place: place.view(block), Place)
