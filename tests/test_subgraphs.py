@@ -29,6 +29,7 @@ needs_samplers = pytest.mark.skipif(not (WITH_PYG_LIB and WITH_TORCH_SPARSE), re
 
 @pytest.fixture(scope="module", params=["cora", "made up"])
 def network(request):
+    torch.manual_seed(0)
     if request.param == "made up":
         x, edge_index = (
             torch.randn(2708, 8),
@@ -42,6 +43,7 @@ def network(request):
 
 @pytest.fixture(scope="module")
 def shop():
+    torch.manual_seed(0)
     data = HeteroData()
     data["user"].x, data["item"].x, data["tag"].num_nodes = torch.randn(50, 3), torch.randn(80, 40), 5
     data["user", "buys", "item"].edge_index = torch.stack([torch.randint(50, (400,)), torch.randint(80, (400,))])
@@ -64,10 +66,19 @@ def sample_seeds_of(batch, inner):
     return sample if inner.filter_per_worker else inner.filter_fn(sample)
 
 
+def check_is_part_of(part, whole):
+    for store in part.node_stores if whole is not None else ():
+        if "x" in store and "n_id" in store:
+            assert torch.equal(store.x, (whole if store._key is None else whole[store._key]).x[store.n_id])
+
+
 def check_against_inner(loader, exhaustive=False):
     """Each padded batch begins with what the inner loader gives. An exhaustive sample follows from its seeds."""
     for _ in range(2):
-        expected, batches = list(sample_again(loader)), list(loader)
+        expected, batches, moved = list(sample_again(loader)), [], False
+        for batch in loader:
+            batches.append(batch)
+            moved |= "moved" in loader.state_dict()
         if exhaustive:
             expected = [sample_seeds_of(batch, loader.loader) for batch in batches]
         assert len(batches) == len(expected) == len(loader)
@@ -75,6 +86,9 @@ def check_against_inner(loader, exhaustive=False):
             assert signature(batch) == signature(batches[0])
             check_padding(batch)
             real = leaves(unpad(batch))
+            if moved and not exhaustive:  # The seeds were sampled anew, so only the whole graph can vouch for them.
+                check_is_part_of(unpad(batch), getattr(loader.inner, "data", None))
+                continue
             for path, value in leaves(sample).items():
                 if isinstance(value, torch.Tensor):
                     assert_same_value(real[path], value, path)
